@@ -1,0 +1,1 @@
+"""Fast embedding search at the recall you ask for."""
