@@ -1,0 +1,46 @@
+"""Fold what the dropped dimensions carry into the kept ones.
+
+Ridge regression on a sample gives x[dropped] ~ x[kept] @ A, so vectors lie near the span of the rows of
+B = [I, A]. A folded mask projects onto that span, in the orthonormal basis nearest to the kept axes:
+
+    z = x @ B.T @ (B @ B.T) ** -0.5
+
+An inner product then loses only the product of the two vectors' residuals. With the singular value
+decomposition A = U diag(s) V.T and c = 1 / sqrt(1 + s**2), this is x[kept] plus a correction of low rank:
+
+    z = x[kept] + ((x[kept] @ U) * (c - 1) + (x[dropped] @ V) * s * c) @ U.T
+      = x[kept] + x @ read.T @ write
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+RIDGE = 0.02  # of the mean variance: less fits the sample closer, but serves other kinds of vector worse
+MAX_SAMPLE = 32_768  # more rows no longer change the fit
+
+
+class Fold(NamedTuple):
+    """The correction's two factors: float32 arrays whose values fit float16, as they are saved."""
+
+    read: np.ndarray  # (rank, d_in)
+    write: np.ndarray  # (rank, d_out)
+
+
+def fit_fold(sample: np.ndarray, kept: np.ndarray, dropped: np.ndarray) -> Fold:
+    """The fold for vectors like `sample`. Each row counts the same, whatever its length."""
+    x = sample[np.linspace(0, len(sample) - 1, min(len(sample), MAX_SAMPLE), dtype=int)].astype(np.float64)
+    lengths = np.linalg.norm(x, axis=1, keepdims=True)
+    if not lengths.any():
+        raise ValueError("sample must hold at least one vector that is not zero")
+    x /= np.where(lengths > 0, lengths, 1)
+    moments = x.T @ x
+    moments[np.diag_indices_from(moments)] += RIDGE * moments.diagonal().mean()
+    A = np.linalg.solve(moments[np.ix_(kept, kept)], moments[np.ix_(kept, dropped)])
+
+    U, s, Vt = np.linalg.svd(A, full_matrices=False)
+    c = 1 / np.sqrt(1 + s**2)
+    read = np.empty((len(s), x.shape[1]))
+    read[:, kept] = (c - 1)[:, None] * U.T
+    read[:, dropped] = (s * c)[:, None] * Vt
+    return Fold(*(factor.astype(np.float16).astype(np.float32, order="C") for factor in (read, U.T)))
