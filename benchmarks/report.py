@@ -26,7 +26,7 @@ def figure(value: float) -> str:
 
 def describe_machine(packages: Iterable[str] = ()) -> str:
     """The processor, the SIMD and BLAS kernels in use, and the versions of the core and of `packages`."""
-    names = dict.fromkeys(["lsh-adapter", "numpy", "numba", "faiss-cpu", *packages])
+    names = dict.fromkeys(["numpy", "numba", "faiss-cpu", *packages])
     kernels = {library["architecture"] for library in threadpool_info() if "architecture" in library}
     return (
         f"{cpuinfo.get_cpu_info().get('brand_raw', platform.machine())}, {psutil.cpu_count()} cores, "
