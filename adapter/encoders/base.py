@@ -43,7 +43,7 @@ class Encoder:
         self.progress = progress
 
     def encode(self, texts: str | Iterable[str]) -> np.ndarray:
-        """float32 (n, d), not normalised. Long texts are truncated. `texts` can be a stream, such as a file."""
+        """float32 (n, d), not normalised. Long texts are truncated. `texts` can be an open file."""
         return self._stack(self._map_texts(texts, lambda ids, real: self._embed(ids, real).float().cpu()))
 
     @property

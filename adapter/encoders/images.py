@@ -1,6 +1,7 @@
 """Find image files, and read them as a viewer shows them."""
 
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +17,18 @@ def list_files(folder: str | os.PathLike[str]) -> list[Path]:
     if not Path(folder).is_dir():
         raise NotADirectoryError(f"{os.fspath(folder)} is not a folder")
     files, seen = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        seen.add(Path(parent).resolve())
-        unseen = (name for name in folders if Path(parent, name).resolve() not in seen)
-        folders[:] = sorted(name for name in unseen if not name.startswith("."))
+    for parent, folders, names in os.walk(folder, onerror=_warn, followlinks=True):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         files += [Path(parent, name) for name in names]
     return sorted(filter(Path.is_file, files))
+
+
+def _warn(error: OSError) -> None:
+    warnings.warn(f"skipped: {error.filename}: {error.strerror}", stacklevel=1)
 
 
 def read_image(source: ImageSource) -> Image.Image:
@@ -41,7 +48,7 @@ def _as_shown(image: Image.Image) -> Image.Image:
     if max(image.size) > MAX_ASPECT * min(image.size):
         raise ValueError(f"it is over {MAX_ASPECT} times as long as it is wide")
     image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16"):  # `convert` would clip 16-bit grey to white
+    if image.mode.startswith("I"):  # `convert` would clip 16-bit grey to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -33,9 +33,12 @@ class TextEncoder(Encoder):
         super().__init__(name or own_name, network, device, progress)
         self.tokenizer = tokenizer or AutoTokenizer.from_pretrained(own_name, trust_remote_code=False)
         trained_length = model.name_or_path and model_json(own_name, "sentence_bert_config.json")
+        # RoBERTa numbers its positions from one past the padding id.
+        padding_id = getattr(getattr(network, "embeddings", None), "padding_idx", None)
+        first_position = 0 if padding_id is None else padding_id + 1
         limits = (
             self.tokenizer.model_max_length,
-            getattr(model.config, "max_position_embeddings", None),
+            getattr(model.config, "max_position_embeddings", 0) - first_position,
             (trained_length or {}).get("max_seq_length"),
         )
         self.max_tokens = min((n for n in limits if n and 0 < n < 2**31), default=DEFAULT_MAX_TOKENS)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -79,13 +78,14 @@ def load_transformers(name: str) -> Any:
     saved_as = (config.architectures or [""])[0]
     whole = saved_as.endswith(("WithProjection", "EncoderModel"))  # AutoModel would build another network
     loader = getattr(transformers, saved_as) if whole else transformers.AutoModel
-    return loader.from_pretrained(name, config=config, dtype="float32")
+    model, report = loader.from_pretrained(name, config=config, dtype="float32", output_loading_info=True)
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        raise ValueError(f"{name} lacks {len(missing)} of its model's weights, such as {missing[0]}")
+    return model
 
 
 def _open_clip_spec(name: str) -> tuple[str, str] | None:
     """The architecture and the tag or file in ViT-B-32:openai, ViT-B-32/openai or plain ViT-B/32."""
-    if not re.match(r"[^/]*(:|\d|-|$)", name):  # spare hub names the import
-        return None
     import open_clip
 
     architecture, _, weights = name.partition(":")

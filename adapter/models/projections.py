@@ -21,7 +21,7 @@ PROJECTIONS = {
         r"(visual\.)?proj",  # open_clip ViT
         r"visual\.attnpool\.c_proj\.weight",  # open_clip ResNet
         r"visual\.head\.(proj|mlp\.fc2|pool\.proj)\.weight",  # open_clip's head on a timm trunk
-        r"visual\.trunk\.head(\.fc)?\.weight",  # timm's own head
+        r"visual\.trunk\.(head|head\.fc|fc|classifier)\.weight",  # timm's own head
         r"visual_projection\.weight",  # transformers
     ],
     "text": [
@@ -58,9 +58,9 @@ def _weights(state: Mapping[str, Any], key: str) -> np.ndarray:
 
 
 def _state(model: Any) -> Mapping[str, Any]:
-    """A model's weights by name, less those of a Dense layer whose input bypasses it."""
-    bypassed = {f"{i}.linear.weight" for i, m in model.named_children() if getattr(m, "use_residual", False)}
-    return {key: value for key, value in model.state_dict().items() if key not in bypassed}
+    """A model's weights by name; none if its Dense head is residual, and so not a projection."""
+    residual = any(getattr(layer, "use_residual", False) for layer in model.children())
+    return {} if residual else model.state_dict()
 
 
 def _read_checkpoint(path: Path) -> Mapping[str, Any]:
@@ -72,15 +72,17 @@ def _read_checkpoint(path: Path) -> Mapping[str, Any]:
         raise ValueError(f"{path} is not a checkpoint of plain tensors") from error
 
 
-def named_projection(model: Any, tower: Tower | None = None) -> tuple[str, np.ndarray]:
+def named_projection(
+    model: Any, tower: Tower | None = None, name: str | None = None
+) -> tuple[str, np.ndarray]:
     """The name of a model or checkpoint file, and its tower's last projection as (inputs, outputs)."""
     if tower is not None:
         one_of(tower, "tower", get_args(Tower))
     if is_name(model) and Path(model).is_file():
         name, state = str(Path(model).resolve()), _read_checkpoint(Path(model))
     else:
-        name, model = load_model(model)
-        state = _state(model)
+        own_name, model = load_model(model)
+        name, state = name or own_name, _state(model)
     keys = _projection_keys(state)
     tower = tower or ("image" if _has_tower(state, "image") else "text")
     if tower not in keys:

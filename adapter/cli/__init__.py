@@ -1,0 +1,49 @@
+"""The `lsh-adapter` command."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from adapter.cli import demo, evaluate, index, mask, search
+from adapter.cli.common import printable, say
+
+EXTRAS = {"faiss": "faiss", "sentence_transformers": "sentence-transformers"}  # other modules are in `models`
+
+app = typer.Typer(help="Fast embedding search at the recall you ask for.", add_completion=False)
+for command in demo.demo, mask.mask, index.index, search.search, search.info, evaluate.evaluate:
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. A mistake is one line, unless LSH_ADAPTER_DEBUG is set."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    logging.disable(logging.ERROR)  # the model libraries log what they then raise, and much else
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: say(f"warning: {printable(str(message))}")
+            return app(arguments, prog_name="lsh-adapter", standalone_mode=False) or 0
+    except Exception as error:
+        if os.environ.get("LSH_ADAPTER_DEBUG"):
+            raise
+        say(f"error: {printable(_describe(error))}")
+        return getattr(error, "exit_code", 1)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _describe(error: Exception) -> str:
+    if hasattr(error, "format_message"):  # a usage error
+        return error.format_message()
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return f"this needs {error.name}: pip install 'lsh-adapter[{EXTRAS.get(error.name, 'models')}]'"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, OSError | ValueError | RuntimeError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

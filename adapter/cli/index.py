@@ -1,0 +1,99 @@
+"""`lsh-adapter index`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import adapter
+from adapter.cli import common
+from adapter.cli.common import CLIP, MODEL_HELP, TEXT_MODEL, Column, Encoding
+from adapter.evaluation.embeddings import read_vectors
+from adapter.mask import DimensionMask
+from adapter.models import NoProjectionError, named_projection
+
+
+def index(
+    source: Annotated[
+        Path, typer.Argument(exists=True, help="An image folder, or a text, CSV, JSON Lines or .npy file.")
+    ],
+    out: Annotated[Path, typer.Argument(help="The index file to write.")],
+    model: Annotated[
+        str | None,
+        typer.Option(help=MODEL_HELP, show_default="the mask's; or CLIP for images, MiniLM for text"),
+    ] = None,
+    mask_file: Annotated[Path | None, typer.Option("--mask", help="A file from `lsh-adapter mask`.")] = None,
+    drop: Annotated[
+        int | None,
+        typer.Option(min=0, help="Dimensions to drop.", show_default="100 in 512, if the model can"),
+    ] = None,
+    rescore: Annotated[bool, typer.Option(help="Keep whole vectors, and return their exact scores.")] = True,
+    metric: Annotated[
+        Literal["cosine", "ip", "l2"], typer.Option(help="ip is the inner product.")
+    ] = "cosine",
+    recall: Annotated[float, typer.Option(help="The share of the true neighbours to find.")] = 0.99,
+    column: Column = None,
+    encoding: Encoding = None,
+) -> None:
+    """Encode a folder of images or a file of texts, and save an index that remembers them."""
+    _check_replaceable(out, source)
+    if mask_file and drop is not None:
+        raise ValueError("give either --mask or --drop, not both")
+    mask = DimensionMask.load(mask_file) if mask_file else None
+    is_array = source.is_file() and source.suffix.lower() == ".npy"
+    vectors = read_vectors(source) if is_array else None
+    documents = None if is_array else common.read_source(source, column, encoding)
+    if not is_array:
+        model = model or (mask and mask.model) or (CLIP if source.is_dir() else TEXT_MODEL)
+
+    metadata: dict[str, Any] = {"source": str(source.resolve())}
+    if model:
+        from adapter.encoders import load_encoder
+
+        encoder = load_encoder(model)
+        metadata |= {"model": encoder.name, "fingerprint": encoder.fingerprint}
+        if vectors is not None and vectors.shape[1] != encoder.d:
+            raise ValueError(f"{source} has {vectors.shape[1]} dimensions, and {model} emits {encoder.d}")
+        if mask:
+            encoder.check_mask(mask)
+        elif drop != 0:
+            with suppress(*([] if drop else [NoProjectionError])):
+                W = named_projection(encoder.model, name=encoder.name)[1]
+                mask = DimensionMask.from_weights(
+                    W, drop or common.default_drop(encoder.d), model=encoder.name
+                )
+    elif drop:
+        raise ValueError("--drop needs --model, whose weights choose the dimensions")
+    if not rescore and not mask:
+        raise ValueError("--no-rescore stores masked vectors alone, so it needs a mask")
+
+    def empty_index(d: int) -> Any:
+        kind = adapter.METRIC_L2 if metric == "l2" else adapter.METRIC_INNER_PRODUCT
+        if mask:
+            return adapter.IndexMaskedLSH(
+                mask, kind, rescore=rescore, recall=recall, normalize=metric == "cosine"
+            )
+        return adapter.IndexHyperplaneLSH(d, kind, recall=recall, normalize=metric == "cosine")
+
+    if vectors is None:
+        empty_index(encoder.d)  # refuses bad settings before the long part
+        metadata["documents"], vectors = common.encode_source(encoder, source, documents or [])
+    if mask and not (rescore or mask.folded or metric == "l2"):
+        mask = mask.fold(vectors)
+    result = empty_index(vectors.shape[1])
+    result.add(vectors)
+    result.metadata.update(metadata)
+    adapter.write_index(result, out)
+    noun = "vectors" if is_array else "images" if source.is_dir() else "documents"
+    typer.echo(common.printable(f"Indexed {result.ntotal:,} {noun} in {out}."))
+
+
+def _check_replaceable(out: Path, source: Path) -> None:
+    """Swapped arguments must not cost the user a file."""
+    common.check_output(out, source)
+    if out.exists() and out.stat().st_size:
+        try:
+            adapter.read_index(out, mmap=True)
+        except (ValueError, RuntimeError):
+            raise ValueError(f"{out} exists and is not an index: remove it, or choose another name") from None

@@ -1,0 +1,29 @@
+import re
+from pathlib import Path
+
+from adapter.cli.docstrings import standard_library_sentences
+from tests import tiny_models as tiny
+
+
+def test_the_standard_library_gives_thousands_of_distinct_sentences():
+    sentences = standard_library_sentences()
+    assert len(set(sentences)) == len(sentences) > 6000
+    assert "Recursively delete a directory tree." in sentences
+
+
+def test_the_demo_searches_a_text_file_and_measures_recall(run):
+    sentences = standard_library_sentences()[::3]
+    Path("a.txt").write_text("\n".join(sentences), "utf-8")
+    printed = run("demo", "a.txt", "--model", tiny.open_clip_folder(), "--query", sentences[7]).out
+    assert f'"{sentences[7]}"\n  1.000  {sentences[7]}' in printed
+    recall = {name: float(value) for name, value in re.findall(r"\.Index(\w+) +([\d.]+)", printed)}
+    assert recall["FlatIP"] == 1 >= recall["HNSWFlat"] >= recall["MaskedLSH"] >= 0.92
+
+
+def test_the_demo_searches_a_folder_of_images(run, photos):
+    printed = run("demo", photos, "--model", tiny.open_clip_folder()).out
+    assert printed.count(str(photos)) == 9 and "11 vectors" in printed
+
+
+def test_the_demo_stops_encoding_when_its_time_is_up(run):
+    assert "Encoded 512 of" in run("demo", "--model", tiny.open_clip_folder(), "--seconds", 0).err
