@@ -138,3 +138,9 @@ def new_sentence_model(*widths, **options):
     for inputs, outputs in zip((D, *widths), widths, strict=False):
         model.append(Dense(inputs, outputs, **options))
     return model
+
+
+def new_siglip():
+    sizes = {"hidden_size": D, "intermediate_size": D, "num_hidden_layers": 1, "num_attention_heads": 2}
+    vision = sizes | {"image_size": 32}
+    return transformers.SiglipModel(transformers.SiglipConfig(text_config=sizes, vision_config=vision))

@@ -9,6 +9,8 @@ import numpy as np
 import typer
 
 from adapter.documents import read_documents
+from adapter.mask import DimensionMask
+from adapter.models.loading import UNNAMED
 
 if TYPE_CHECKING:
     from adapter.encoders import ClipEncoder, Encoder
@@ -40,6 +42,12 @@ def printable(text: str) -> str:
 def default_drop(d: int) -> int:
     """100 of 512 dimensions, and the same share of any other width."""
     return d * 100 // 512
+
+
+def model_of(mask: DimensionMask | None) -> str | None:
+    """The model to load for a mask. If it cannot name one, try CLIP: the mask refuses other weights."""
+    name = mask.model if mask else None
+    return CLIP if name and name.startswith(UNNAMED) else name
 
 
 def check_output(path: Path, *inputs: Path | None) -> None:

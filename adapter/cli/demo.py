@@ -38,7 +38,7 @@ def demo(
     query: Annotated[list[str] | None, typer.Option(help="A text to search for; can be repeated.")] = None,
     model: Annotated[str, typer.Option(help=MODEL_HELP)] = CLIP,
     recall: Annotated[float, typer.Option(help="The share of the true neighbours to find.")] = 0.95,
-    seconds: Annotated[float, typer.Option(min=0, help="Stop encoding after this long.")] = 75,
+    seconds: Annotated[float, typer.Option(min=0, help="Stop encoding after this long.")] = 80,
     column: Column = None,
     encoding: Encoding = None,
 ) -> None:

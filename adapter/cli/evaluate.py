@@ -58,7 +58,7 @@ def evaluate(
     if not saved or (model and mask):
         from adapter.encoders import load_encoder
 
-        encoder = load_encoder(model or (mask and mask.model) or CLIP)
+        encoder = load_encoder(model or common.model_of(mask) or CLIP)
     if mask:
         if encoder:
             encoder.check_mask(mask)

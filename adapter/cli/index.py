@@ -45,7 +45,7 @@ def index(
     vectors = read_vectors(source) if is_array else None
     documents = None if is_array else common.read_source(source, column, encoding)
     if not is_array:
-        model = model or (mask and mask.model) or (CLIP if source.is_dir() else TEXT_MODEL)
+        model = model or common.model_of(mask) or (CLIP if source.is_dir() else TEXT_MODEL)
 
     metadata: dict[str, Any] = {"source": str(source.resolve())}
     if model:

@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 import adapter
-from adapter.cli.common import Json, for_images, printable
+from adapter.cli.common import Json, for_images, model_of, printable
 from adapter.evaluation.embeddings import read_vectors
 
 IndexFile = Annotated[
@@ -69,7 +69,7 @@ def _names_an_image(query: str) -> bool:
 
 def _encode(index: Any, model: str | None, query: str, is_image: bool) -> np.ndarray:
     mask = getattr(index, "mask", None)
-    model = model or index.metadata.get("model") or (mask and mask.model)
+    model = model or index.metadata.get("model") or model_of(mask)
     if not model:
         raise ValueError("the index names no model: query it with a .npy file, or give --model")
     from adapter.encoders import load_encoder

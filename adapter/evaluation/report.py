@@ -25,11 +25,7 @@ def format_table(rows: Sequence[Row]) -> str:
     for long, short in SHORT.items():
         header = header.replace(long, short)
     lines = [header.split("|")]
-    for row in rows:
-        cells = (
-            f"{v:.3f}" + (f" ± {row.spread[k]:.3f}" if row.spread else "") for k, v in row.scores.items()
-        )
-        lines.append([str(row.dropped), row.mask, *cells])
+    lines += [[str(row.dropped), row.mask, *map(row.cell, row.scores)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -30,6 +30,10 @@ class Row(NamedTuple):
     scores: dict[str, float]
     spread: dict[str, float]
 
+    def cell(self, name: str) -> str:
+        """One score, as a table shows it."""
+        return f"{self.scores[name]:.3f}" + (f" ± {self.spread[name]:.3f}" if self.spread else "")
+
 
 class _Scorer:
     """Runs every search that `data` allows. Images are stored; classes and captions are queries."""

@@ -1,12 +1,25 @@
 """The mask's compiled loops."""
 
 import numpy as np
-from numba import njit
+from numba.extending import register_jitable
+
+from adapter.kernels.jit import kernel
 
 TILE = 16  # outputs whose weights stay in the cache together
 
+# A sum that may be reordered into SIMD lanes. The order depends on the length alone.
+reduction = register_jitable(fastmath={"reassoc", "contract"}, _nrt=False)
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+
+@reduction
+def dot(a: np.ndarray, b: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@reduction
 def squared_length(x: np.ndarray) -> float:
     """In float64, where no float32 value overflows or vanishes."""
     total = 0.0
@@ -15,7 +28,15 @@ def squared_length(x: np.ndarray) -> float:
     return total
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@reduction
+def sum_of_minima(a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] if a[i] < b[i] else b[i]
+    return total
+
+
+@kernel
 def mask_rows(
     x: np.ndarray, kept: np.ndarray, read: np.ndarray, write: np.ndarray, rescale: bool, out: np.ndarray
 ) -> float:
@@ -29,9 +50,7 @@ def mask_rows(
         for j in range(len(kept)):
             z[j] = whole[np.uint64(kept[j])]
         for r in range(len(read)):
-            weight = np.float32(0)
-            for i in range(len(whole)):
-                weight += whole[i] * read[r, i]
+            weight = dot(whole, read[r])
             for j in range(len(z)):
                 z[j] += weight * write[r, j]
         before, after = squared_length(whole), squared_length(z)
@@ -43,15 +62,12 @@ def mask_rows(
     return total
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@kernel
 def shared_weight(p: np.ndarray) -> np.ndarray:
-    """H[i, j] = sum(minimum(p[i], p[j])) for finite float64 rows."""
+    """H[i, j] = sum(minimum(p[i], p[j]))."""
     H = np.empty((len(p), len(p)))
     for start in range(0, len(p), TILE):
         for j in range(start, len(p)):
             for i in range(start, min(start + TILE, j + 1)):
-                total = 0.0
-                for k in range(p.shape[1]):
-                    total += min(p[i, k], p[j, k])
-                H[i, j] = H[j, i] = total
+                H[i, j] = H[j, i] = sum_of_minima(p[i], p[j])
     return H

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 CHECKPOINT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
+UNNAMED = "an unnamed"  # open_clip's models do not record what they were loaded from
 
 
 def is_name(model: Any) -> bool:
@@ -16,7 +17,7 @@ def is_name(model: Any) -> bool:
 def model_name(model: Any) -> str:
     """The best name that a loaded model knows for itself."""
     names = (getattr(module, "name_or_path", None) for module in model.modules())
-    return next(filter(None, names), f"{type(model).__module__.split('.')[0]} {type(model).__name__}")
+    return next(filter(None, names), f"{UNNAMED} {type(model).__name__}")
 
 
 def load_model(model: Any) -> tuple[str, Any]:

@@ -2,6 +2,7 @@ import numpy as np
 import open_clip
 import pytest
 import torch
+import transformers
 
 from adapter.encoders import ClipEncoder, clip
 from adapter.encoders.images import list_files
@@ -59,3 +60,16 @@ def test_stray_and_damaged_files_are_named_and_skipped(tmp_path):
 def test_a_text_model_is_refused():
     with pytest.raises(ValueError, match="both images and texts"):
         ClipEncoder(tiny.text_folder())
+
+
+@torch.no_grad()
+def test_siglip_texts_are_padded_to_the_length_it_was_trained_on():
+    model, tokenizer = (
+        tiny.new_siglip().eval(),
+        transformers.AutoTokenizer.from_pretrained(tiny.text_folder()),
+    )
+    ids = tokenizer(
+        TEXTS, padding="max_length", max_length=64, truncation=True, return_tensors="pt"
+    ).input_ids
+    expected = model.get_text_features(input_ids=ids).pooler_output
+    np.testing.assert_allclose(ClipEncoder(model, tokenizer=tokenizer).encode(TEXTS), expected, atol=1e-4)

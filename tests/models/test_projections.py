@@ -14,12 +14,6 @@ TIMM = {"image_size": 64, "timm_model_name": "test_resnet", "timm_pool": "avg"}
 TIMM_VIT = {"image_size": 160, "timm_model_name": "test_vit", "timm_pool": "token"}
 
 
-def siglip():
-    sizes = {"hidden_size": D, "intermediate_size": D, "num_hidden_layers": 1, "num_attention_heads": 2}
-    vision = sizes | {"image_size": 32}
-    return transformers.SiglipModel(transformers.SiglipConfig(text_config=sizes, vision_config=vision))
-
-
 @pytest.mark.parametrize("tower", [None, "image", "text"])
 def test_one_checkpoint_gives_one_mask_however_it_is_stored(tower):
     model, ours, theirs = new_open_clip(), tiny.open_clip_folder(), tiny.transformers_clip_folder()
@@ -89,7 +83,7 @@ def test_the_last_dense_head_is_masked_and_pruned(tmp_path):
         tiny.text_folder,
         tiny.new_sentence_model,
         lambda: tiny.new_sentence_model(20, D, use_residual=True),
-        siglip,
+        tiny.new_siglip,
         lambda: new_open_clip(TIMM_VIT | {"timm_proj": "none", "timm_pool": "map"}, d=64),
     ],
 )
@@ -99,7 +93,7 @@ def test_a_model_with_no_final_projection_says_so(build):
 
 
 def test_siglip_has_a_text_mask_but_cannot_be_pruned():
-    model = siglip()
+    model = tiny.new_siglip()
     mask = DimensionMask.from_model(model, 4, tower="text")
     assert mask == DimensionMask.from_weights(model.text_model.head.weight.T, 4)
     with pytest.raises(NoProjectionError, match="cannot be pruned"):
