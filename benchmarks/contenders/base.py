@@ -1,0 +1,102 @@
+"""What the harness needs from an index."""
+
+from abc import ABC, abstractmethod
+from importlib import import_module
+from typing import Any, ClassVar, TypeVar
+
+import faiss
+import numpy as np
+
+from benchmarks.datasets import VectorSet
+
+T = TypeVar("T")
+Options = dict[str, Any]
+
+
+class Contender(ABC):
+    """One built index. The constructor builds it, from one entry of `builds`.
+
+    Search has up to two knobs, and recall rises with both: `effort` (probes, or the breadth of a graph
+    search) and `shortlist` (rows that are rescored).
+    """
+
+    title: ClassVar[str]
+    module: ClassVar[str] = "faiss"
+    min_d: ClassVar[int] = 1
+    has_shortlist: ClassVar[bool] = False
+    scans_all: ClassVar[bool] = False  # every query costs the same, and a lot
+
+    first_effort = 16  # where the search for the least effort starts
+    max_effort = 1
+
+    def __init__(self, data: VectorSet, threads: int, **options: Any) -> None:
+        self.threads = threads
+        self.k = 1
+        self.build(data, **options)
+
+    @staticmethod
+    def builds(data: VectorSet) -> list[Options]:
+        """The build parameters worth trying on this set."""
+        return [{}]
+
+    @classmethod
+    def warm_up(cls, data: VectorSet, threads: int, **options: Any) -> None:
+        """Do what a process does only once, so that it is not counted as part of a build."""
+        import_module(cls.module)
+
+    @abstractmethod
+    def build(self, *args: Any, **options: Any) -> None:
+        """Takes the set, then one entry of `builds` as keywords."""
+
+    @abstractmethod
+    def configure(self, effort: int, shortlist: int) -> str:
+        """Set the knobs, and name them in the library's own terms."""
+
+    @abstractmethod
+    def search(self, queries: np.ndarray) -> np.ndarray:
+        """Ids of shape (n, k) for queries of shape (n, d)."""
+
+    def search_one(self, query: np.ndarray) -> np.ndarray:
+        """Ids for one query of shape (1, d), by the library's quickest call for that."""
+        return self.search(query)
+
+
+def is_l2(data: VectorSet) -> bool:
+    return bool(data.metric == faiss.METRIC_L2)
+
+
+def l2_ranks_alike(data: VectorSet) -> bool:
+    """Whether L2 gives the set's true neighbours, as it does for inner products of unit vectors."""
+    return is_l2(data) or bool(np.ptp(np.einsum("ij,ij->i", data.base, data.base)) < 1e-4)
+
+
+def n_lists(data: VectorSet, factor: float = 1) -> int:
+    """Lists for an inverted file, with 39 rows or more in each for k-means.
+
+    The power fits FAISS's quickest counts: 128 for 10,000 rows, 512 for 120,000 and 2,048 for a million.
+    """
+    n = len(data.base)
+    return max(1, min(round(factor * 0.27 * n**0.65), n // 39))
+
+
+def sample(data: VectorSet, rows: int) -> np.ndarray:
+    n = len(data.base)
+    return data.base if n <= rows else data.base[np.random.default_rng(0).choice(n, rows, replace=False)]
+
+
+def pca_widths(data: VectorSet, *shares: float) -> list[int]:
+    """For each share, the principal components that keep that much of the queries, as a multiple of 32.
+
+    Scanning a few components and rescoring whole vectors is what makes most peers fastest. Queries that
+    are unlike the stored vectors need more components, and get them.
+    """
+    rows = sample(data, 10_000)
+    components = np.linalg.eigh(np.atleast_2d(np.cov(rows.T)))[1][:, ::-1]
+    kept = np.cumsum((((data.queries - rows.mean(axis=0)) @ components) ** 2).sum(axis=0))
+    widths = np.searchsorted(kept, np.multiply(shares, kept[-1])) + 1
+    return sorted({min(max(32 * round(width / 32), 64), data.d) for width in widths.tolist()})
+
+
+def by_size(data: VectorSet, small: T, medium: T, large: T) -> T:
+    """Larger sets get fewer builds, as each takes longer."""
+    return small if len(data.base) < 50_000 else medium if len(data.base) < 400_000 else large
