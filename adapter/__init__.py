@@ -1,1 +1,17 @@
-"""Fast embedding search at the recall you ask for."""
+"""Fast embedding search at the recall you ask for, by changing one line of FAISS code."""
+
+from adapter.index.hyperplane import IndexHyperplaneLSH
+from adapter.index.masked import IndexMaskedLSH
+from adapter.index.settings import METRIC_INNER_PRODUCT, METRIC_L2
+from adapter.mask import DimensionMask
+from adapter.threads import get_num_threads, set_num_threads
+
+__all__ = [
+    "METRIC_INNER_PRODUCT",
+    "METRIC_L2",
+    "DimensionMask",
+    "IndexHyperplaneLSH",
+    "IndexMaskedLSH",
+    "get_num_threads",
+    "set_num_threads",
+]

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 T = TypeVar("T")
+_FLOAT32 = np.dtype(np.float32)
 
-MAX_D = 65_536
-MAX_NTOTAL = 2**31 - 1  # tables hold row numbers as int32
+MAX_D = 16_384  # the scan adds a sketch's table entries in 16 bits
+MAX_NTOTAL = 10**9  # tables hold row numbers as int32, those of removed rows included
 MAX_K = 2**24
-MAX_LENGTH = 1e19  # the squared length of a longer vector overflows float32
+MAX_LENGTH = 9e18  # the squared distance between two longer vectors can overflow float32
 
 
 def is_tensor(x: object) -> bool:
@@ -33,24 +34,29 @@ def as_array(x: Any, name: str) -> np.ndarray:
 
 def as_rows(x: Any, d: int, name: str = "x") -> np.ndarray:
     """`x` as C-contiguous float32 of shape (n, d). One vector becomes one row. Values are not checked."""
+    if type(x) is np.ndarray and x.dtype is _FLOAT32 and x.shape[1:] == (d,) and x.flags.carray:
+        return x  # a search for one query takes only a few microseconds
     x = as_array(x, name)
     if x.dtype.kind not in "fiub":
         raise ValueError(f"{name} must hold real numbers, got dtype {x.dtype}")
     if x.ndim not in (1, 2) or x.shape[-1] != d:
         raise ValueError(f"{name} must have shape (n, {d}), got {x.shape}")
+    check_total(x.size // d)  # before any copy is made
     if x.dtype != np.float32:
         with np.errstate(over="ignore"):  # becomes infinity, which `check_values` names
             x = x.astype(np.float32, order="C")
-    return np.ascontiguousarray(x if x.ndim == 2 else x[None])
+    return np.require(x if x.ndim == 2 else x[None], requirements="CA")
 
 
 def check_values(x: np.ndarray, name: str = "x") -> None:
     """Refuse rows that cannot be scored, naming the first."""
-    scorable = np.einsum("ij,ij->i", x, x) <= MAX_LENGTH**2
+    scorable = np.einsum("ij,ij->i", x, x) <= 0.999 * MAX_LENGTH**2  # refuses all that the kernels do
     if not scorable.all():
         row = int(np.argmin(scorable))
         if np.isfinite(x[row]).all():
-            raise ValueError(f"row {row} of {name} is longer than {MAX_LENGTH:g}: its scores overflow float32")
+            raise ValueError(
+                f"row {row} of {name} is longer than {MAX_LENGTH:g}: its scores overflow float32"
+            )
         raise ValueError(f"row {row} of {name} holds NaN or infinity")
 
 
@@ -87,3 +93,62 @@ def one_of(value: T, name: str, choices: Collection[T]) -> T:
         if np.ndim(value) == 0 and value == choice:  # type: ignore[arg-type]
             return choice
     raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
+def as_new_ids(ids: Any, n: int) -> np.ndarray:
+    """The ids for `n` vectors that are being added."""
+    ids = as_ids(ids)
+    if len(ids) != n:
+        raise ValueError(f"got {len(ids):,} ids for {n:,} vectors")
+    if (ids == -1).any():
+        raise ValueError(f"row {np.argmax(ids == -1)} has the id -1, which marks a missing result")
+    return ids
+
+
+def check_total(n: int) -> None:
+    if n > MAX_NTOTAL:
+        raise ValueError(f"an index holds at most {MAX_NTOTAL:,} vectors, got {n:,}")
+
+
+def check_id_kind(has_ids: bool, gets_ids: bool) -> None:
+    """Refuse to mix `add` and `add_with_ids` on an index that is not empty."""
+    if has_ids != gets_ids:
+        used, refused = ("add_with_ids", "add") if has_ids else ("add", "add_with_ids")
+        raise RuntimeError(
+            f"cannot mix {refused} with the {used} that filled this index: "
+            "positions shift when vectors are removed, and would clash with given ids"
+        )
+
+
+def as_radius(radius: Any) -> float:
+    """A range search's threshold, rounded to float32 as in FAISS."""
+    value = as_array(radius, "thresh")
+    if value.size != 1 or value.dtype.kind not in "fiu" or np.isnan(value):
+        raise ValueError(f"thresh must be a number, got {radius!r}")
+    with np.errstate(over="ignore"):
+        return value.astype(np.float32).item()
+
+
+def like(given: Any, result: np.ndarray) -> Any:
+    """`result`, as a tensor on the same device if `given` is one."""
+    if not is_tensor(given):
+        return result
+    return (
+        sys.modules["torch"]
+        .from_numpy(result.view(np.int64) if result.dtype == np.uint64 else result)
+        .to(given.device)
+    )
+
+
+def as_output(given: Any, **results: tuple[np.ndarray, Any]) -> tuple[Any, ...]:
+    """Each result `like` the input or, where the caller passed an array beside it, written into that."""
+    for name, (result, out) in results.items():
+        if out is not None and (
+            getattr(out, "shape", None) != result.shape or not str(out.dtype).endswith(f"{result.dtype}")
+        ):
+            got = f"{out.dtype} of shape {tuple(out.shape)}" if hasattr(out, "shape") else type(out).__name__
+            raise ValueError(f"{name} must be a {result.dtype} array of shape {result.shape}, got {got}")
+    for result, out in results.values():
+        if out is not None:
+            out[...] = like(out, result)
+    return tuple(like(given, result) if out is None else out for result, out in results.values())

@@ -1,0 +1,1 @@
+"""The index classes: FAISS's interface over the tables."""

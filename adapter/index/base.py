@@ -1,0 +1,280 @@
+"""FAISS's methods, written once for every index class."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+
+from adapter.index.ids import Labels
+from adapter.index.searching import search_among, search_range
+from adapter.index.selectors import selected_rows
+from adapter.index.settings import Settings
+from adapter.index.state import State, fresh_state, with_rows, without_rows
+from adapter.kernels.exact import normalise, scorable
+from adapter.tables.store import compacted, live_rows, search_exactly, vectors
+from adapter.tables.textbook import TextbookTables
+from adapter.validation import (
+    MAX_K,
+    MAX_NTOTAL,
+    as_ids,
+    as_new_ids,
+    as_output,
+    as_radius,
+    as_rows,
+    check_id_kind,
+    check_total,
+    check_values,
+    like,
+    whole_number,
+)
+
+
+class Index(Settings):
+    """What `IndexHyperplaneLSH` and `IndexMaskedLSH` share.
+
+    Vectors are anything that converts to a float32 array of shape (n, d), or one vector. Torch tensors give
+    tensors back. Searches may run in many threads, beside changes.
+    """
+
+    __slots__ = ()
+
+    def _arguments(self) -> dict[str, Any]:
+        """The constructor's arguments for an empty index like this one."""
+        raise NotImplementedError
+
+    def _to_stored(self, x: np.ndarray, query: bool) -> np.ndarray:
+        """Whole vectors as they are stored or searched for."""
+        return x
+
+    def _from_stored(self, x: np.ndarray) -> np.ndarray:
+        return x
+
+    def _stored_like(self) -> object:
+        """Equal for indexes whose stored vectors mean the same."""
+        return None
+
+    def _vectors(self, x: Any, query: bool) -> np.ndarray:
+        x = as_rows(x, self._d)
+        if self._normalize:
+            normalise(x, x := np.empty_like(x))
+        return self._to_stored(x, query)
+
+    def _checked_vectors(self, x: Any, query: bool) -> np.ndarray:
+        if not scorable(x := self._vectors(x, query)):
+            check_values(x)
+        return x
+
+    def train(self, x: Any) -> None:
+        """Check `x`, and nothing more: the index fits itself to the vectors that are added."""
+        self._checked_vectors(x, False)
+
+    def add(self, x: Any) -> None:
+        """Store the vectors `x`. Their ids are their positions."""
+        self._add(self._checked_vectors(x, False), None)
+
+    def add_with_ids(self, x: Any, ids: Any) -> None:
+        """Store the vectors `x` under `ids`: (n,) int64, any but -1."""
+        x = self._checked_vectors(x, False)
+        self._add(x, as_new_ids(ids, len(x)))
+
+    def _add(self, x: np.ndarray, ids: np.ndarray | None) -> None:
+        with self._lock:
+            self._state = self._with(x, ids)
+
+    def _with(self, x: np.ndarray, ids: np.ndarray | None) -> State:
+        state = self._state
+        if state.ntotal:
+            check_id_kind(isinstance(state.names, Labels), ids is not None)
+        check_total(state.ntotal + len(x))
+        return with_rows(state, x, ids, self._recipe) if len(x) else state
+
+    def _allowed_rows(self, state: State, params: Any, allowed: Any) -> np.ndarray | None:
+        if params is not None and not hasattr(params, "sel"):
+            raise ValueError(
+                f"params must be faiss.SearchParameters, got {type(params).__name__}; pass ids as allowed="
+            )
+        rows = [selected_rows(state, s) for s in (getattr(params, "sel", None), allowed) if s is not None]
+        return np.intersect1d(*rows, assume_unique=True) if len(rows) == 2 else rows[0] if rows else None
+
+    def _search_rows(
+        self, state: State, x: Any, k: int, params: Any, allowed: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        xq = self._vectors(x, True)
+        shape = len(xq), whole_number(k, "k", 1, MAX_K)
+        D, I = np.empty(shape, np.float32), np.empty(shape, np.int64)
+        rows = None if params is None and allowed is None else self._allowed_rows(state, params, allowed)
+        if rows is not None:
+            done = search_among(state, self._recipe, xq, D, I, self._effort, rows)
+        elif state.tables is None:
+            done = search_exactly(state.store, xq, D, I)
+        else:
+            done = state.tables.search(state.store, self._recipe, xq, D, I, self._effort)
+        if not done:
+            check_values(xq)
+        return D, I
+
+    def search(
+        self, x: Any, k: int, *, params: Any = None, D: Any = None, I: Any = None, allowed: Any = None
+    ) -> tuple[Any, Any]:
+        """The `k` best vectors for each query: float32 scores `D` and int64 ids `I`, (n, k), best first.
+
+        Scores are exact. Id -1 pads past the vectors there are. `params.sel`, a `faiss.IDSelector`, and
+        `allowed`, an array of ids, each restrict the search. A given `D` or `I` is filled in place.
+        """
+        state = self._state
+        scores, rows = self._search_rows(state, x, k, params, allowed)
+        if D is None and I is None and type(x) is np.ndarray:
+            return scores, state.names.of_rows(rows)
+        return as_output(x, D=(scores, D), I=(state.names.of_rows(rows), I))
+
+    def assign(self, x: Any, k: int = 1, labels: Any = None) -> Any:
+        """The ids that `search` gives."""
+        return self.search(x, k, I=labels)[1]
+
+    def search_and_reconstruct(
+        self,
+        x: Any,
+        k: int,
+        *,
+        params: Any = None,
+        D: Any = None,
+        I: Any = None,
+        R: Any = None,
+        allowed: Any = None,
+    ) -> tuple[Any, Any, Any]:
+        """As `search`, with the vectors too: float32 (n, k, d), NaN where the id is -1."""
+        state = self._state
+        scores, rows = self._search_rows(state, x, k, params, allowed)
+        found = self._from_stored(vectors(state.store, rows[rows >= 0]))
+        if len(found) < rows.size:
+            found, real = np.full((rows.size, self._d), np.nan, np.float32), found
+            found[rows.ravel() >= 0] = real
+        return as_output(
+            x, D=(scores, D), I=(state.names.of_rows(rows), I), R=(found.reshape(*rows.shape, self._d), R)
+        )
+
+    def range_search(
+        self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None
+    ) -> tuple[Any, Any, Any]:
+        """The vectors that score strictly better than `thresh`. Query `i` has `D` and `I` at `lims[i]:lims[i + 1]`."""
+        state, xq = self._state, self._checked_vectors(x, True)
+        rows = self._allowed_rows(state, params, allowed)
+        lims, D, I = search_range(state, self._recipe, xq, as_radius(thresh), self._effort, rows)
+        return like(x, lims), like(x, D), like(x, state.names.of_rows(I))
+
+    def candidates(self, x: Any) -> list[np.ndarray]:
+        """For each query, the sorted ids in the buckets that it probes for ten neighbours."""
+        state, xq = self._state, self._checked_vectors(x, True)
+        store, tables = state.store, state.tables
+        rows = (
+            tables.candidates(store, self._recipe, q, self._effort) if tables else live_rows(store)
+            for q in xq
+        )
+        return [np.sort(state.names.of_rows(some.astype(np.int64))) for some in rows]
+
+    @property
+    def planes(self) -> np.ndarray:
+        """A copy of the textbook mode's planes, (n_tables, n_bits, kept dimensions)."""
+        if not isinstance(tables := self._state.tables, TextbookTables):
+            raise AttributeError('only an index with planes="gaussian" has one plane for each table and bit')
+        return tables.planes.copy()
+
+    def reconstruct_batch(self, key: Any, x: Any = None) -> Any:
+        """The stored vectors with the ids `key`: float32 (n, d). Of a repeated id, the last added."""
+        state, ids = self._state, as_ids(key, "key")
+        rows = state.names.last_rows(state.store, ids)
+        if len(rows) and rows.min() < 0:
+            raise RuntimeError(f"key {ids[rows.argmin()]} not found among the {state.ntotal:,} vectors")
+        return as_output(key, x=(self._from_stored(vectors(state.store, rows)), x))[0]
+
+    def reconstruct(self, key: Any, x: Any = None) -> Any:
+        """The stored vector with the id `key`: float32 (d,)."""
+        if len(ids := as_ids(key, "key")) != 1:
+            raise ValueError(f"key must be one id, got {len(ids)}; use reconstruct_batch")
+        return as_output(key, x=(self.reconstruct_batch(ids)[0], x))[0]
+
+    def reconstruct_n(self, n0: int = 0, ni: int = -1, x: Any = None) -> Any:
+        """The `ni` stored vectors with ids from `n0` on; by default as many as there are from there."""
+        n0, ni = whole_number(n0, "n0", -(2**63), 2**63 - 1), whole_number(ni, "ni", -1, MAX_NTOTAL)
+        ni = self.ntotal - n0 if ni == -1 else ni
+        if not 0 <= ni <= self.ntotal:
+            raise RuntimeError(f"cannot reconstruct {ni} vectors from key {n0} among {self.ntotal:,}")
+        return self.reconstruct_batch(n0 + np.arange(ni), x)
+
+    def remove_ids(self, x: Any) -> int:
+        """Remove the vectors that an array of ids or a `faiss.IDSelector` picks, and return how many.
+
+        After `add`, later ids shift down to close the gaps. After `add_with_ids`, ids stay.
+        """
+        with self._lock:
+            if len(rows := selected_rows(self._state, x)):
+                self._state = without_rows(self._state, rows, self._recipe)
+        return len(rows)
+
+    def reset(self) -> None:
+        """Remove every vector."""
+        with self._lock:
+            self._state = self._empty_state()
+
+    def _empty_state(self) -> State:
+        return fresh_state(compacted(self._state.store, np.zeros(0, np.int32)), None, self._recipe)
+
+    def _contents(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The stored vectors in order, and their ids if they were added with any."""
+        store, names, *_ = self._state
+        rows = live_rows(store)
+        return vectors(store, rows), names.ids[rows] if isinstance(names, Labels) else None
+
+    def check_compatible_for_merge(self, other: Any) -> None:
+        """Raise a `RuntimeError` that says why, if `merge_from(other)` would."""
+        if not isinstance(other, Index) or other is self:
+            raise RuntimeError(
+                f"can only merge from another lsh-adapter index (see from_faiss), got {other!r}"
+            )
+        for name in "d", "metric_type", "normalize":
+            if getattr(self, name) != getattr(other, name):
+                raise RuntimeError(
+                    f"cannot merge: {name} is {getattr(self, name)} here and {getattr(other, name)} there"
+                )
+        if self._stored_like() != other._stored_like():
+            raise RuntimeError("cannot merge: with rescore=False, both indexes need the same mask")
+
+    def merge_from(self, other: "Index", add_id: int = 0) -> None:
+        """Move all of `other`'s vectors into this index. `add_id` is added to ids from `add_with_ids`."""
+        self.check_compatible_for_merge(other)
+        add_id = whole_number(add_id, "add_id", -(2**63), 2**63 - 1)
+        first, second = sorted((self, other), key=id)  # one order, so that opposite merges cannot deadlock
+        with first._lock, second._lock:
+            if other.ntotal:
+                (x, ids), empty = other._contents(), other._empty_state()
+                if ids is None and add_id:
+                    raise RuntimeError(
+                        "add_id needs vectors added with add_with_ids: these are numbered by position"
+                    )
+                self._state, other._state = (
+                    self._with(x, None if ids is None else _shifted(ids, add_id)),
+                    empty,
+                )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self._arguments(), self._state, self.metadata, self.verbose)
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)  # two indexes must not append to the same arrays
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} d={self.d} ntotal={self.ntotal} recall={self.recall}>"
+
+
+def _shifted(ids: np.ndarray, add_id: int) -> np.ndarray:
+    if not -(2**63) <= int(ids.min()) + add_id <= int(ids.max()) + add_id < 2**63:
+        raise ValueError(f"add_id={add_id} takes an id out of the range of int64")
+    return as_new_ids(ids + add_id, len(ids))
+
+
+def _restore(
+    cls: type[Index], arguments: dict[str, Any], state: State, metadata: dict[str, Any], verbose: bool
+) -> Index:
+    index = cls(**arguments)
+    index._state, index.metadata, index.verbose = state, metadata, verbose
+    return index

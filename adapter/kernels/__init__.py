@@ -1,0 +1,1 @@
+"""Compiled inner loops over plain arrays. They trust their input and check no bounds."""

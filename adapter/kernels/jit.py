@@ -1,0 +1,29 @@
+"""How kernels are compiled: lazily, without the GIL, and cached on disk where that is possible."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.extending import register_jitable
+
+# Numba's cache notices neither an edit to a callee in another file nor a change of bounds checking,
+# so both go into the name under which a kernel is cached.
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_STAMP = f"{zlib.crc32(_SOURCES):08x}{'c' if numba.config.BOUNDSCHECK else ''}"  # type: ignore[attr-defined]
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that Python calls."""
+    function.__qualname__ += f"_{_STAMP}"
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    with suppress(RuntimeError):  # nowhere to write: compile in every process
+        compiled.enable_caching()
+    return compiled
+
+
+# Functions that only kernels call. They allocate nothing, so they count no references.
+step = register_jitable(error_model="numpy", _nrt=False)
+inline = register_jitable(error_model="numpy", _nrt=False, forceinline=True)

@@ -1,0 +1,192 @@
+"""The default tables: planes fitted to the data, buckets of sketches, and a calibrated search."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from adapter.kernels.buckets import Buckets, Fit
+from adapter.kernels.exact import Store
+from adapter.kernels.frame import BIAS, N_FACTS, SCALE, padded
+from adapter.kernels.query import MEASURED, Plan, Work
+from adapter.kernels.search import rehearse, search_tables
+from adapter.kernels.select import LOWEST, SPARE
+from adapter.kernels.shortlist import CAPACITY
+from adapter.kernels.simd import LANES, LINE
+from adapter.tables.arrays import zeros
+from adapter.tables.calibration import QUERIES, Calibration, calibrate, make_plan
+from adapter.tables.fitting import Points, encode_points, fit_frame, fit_tables, hash_points
+from adapter.tables.placing import empty_buckets, placed
+from adapter.tables.recipe import Effort, Recipe
+from adapter.tables.store import live_flags, search_exactly, vectors
+from adapter.threads import in_parts
+
+FEWEST_ROWS = 2048  # fewer are searched exactly
+LONGEST_ANSWER = 2048  # a larger `k` is searched exactly
+MOST_UNHASHED = 63  # the newest rows are scored exactly until there are more than this
+_ROWS_A_NEIGHBOUR = 40  # with fewer rows than this for each of `k`, an exact scan is quicker
+_GROWTH = 1.5  # refit once the rows have grown by this factor, so that all fits cost three times the last,
+_OVERFLOW_SHARE = 1 / 8  # or this share of them is in the overflow.
+_MISFIT = 1.3  # A new row overflows if it is this many radii from its buckets' means,
+_CROWDED = 2.5  # or one of them has grown by this factor.
+_THREAD_WORTHY = 16  # queries
+
+
+def _new_work(fit: Fit, buckets: Buckets) -> Work:
+    width, size = fit.frame.width, padded(fit.frame.width + fit.frame.hidden)
+    n_buckets, waiting = padded(len(fit.sizes) + 2 * LANES), CAPACITY + 4 * LANES
+    most_rows = int(_GROWTH * (fit.sizes.sum() // len(fit.forest.roots) + QUERIES))
+    lengths = {
+        "spare": 2 * size, "point": size, "shifted": size, "facts": N_FACTS, "sums": 4 * width, "tables": 4 * width,
+        "own": len(fit.forest.roots), "seen": max(most_rows, len(buckets.homes)) // 8 + 2 * LINE,
+        **dict.fromkeys(["turns", "guesses", "priorities", "measured", "queue", "places"], n_buckets),
+        **dict.fromkeys(["candidate_bounds", "candidates", "finalist_bounds", "finalists"], waiting),
+        **dict.fromkeys(["batch", "rescored", "scores"], waiting),
+        **dict.fromkeys(["leaders", "winners"], LONGEST_ANSWER + 4 * SPARE),
+    }  # fmt: skip
+    shapes = {name: (length,) for name, length in lengths.items()} | {
+        "measures": (n_buckets, 4),
+        "halves": (2, padded((width + fit.frame.hidden) // 2)),
+    }
+    return Work(**{name: zeros(shape, Work.dtypes[name]) for name, shape in shapes.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class FittedTables:
+    fit: Fit
+    buckets: Buckets
+    calibration: Calibration
+    fitted_rows: int
+    # Kept between searches to save time; they change no result.
+    _idle: list[Work] = field(default_factory=list)
+    _plans: dict[Any, Plan] = field(default_factory=dict)
+
+    @classmethod
+    def build(cls, store: Store, recipe: Recipe) -> Self:
+        """Fit tables to a store whose rows are all live."""
+        rng, n = np.random.default_rng(recipe.seed), len(store.data)
+        frame = fit_frame(store, recipe.kept, rng)
+        points = encode_points(frame, store, 0)
+        held = _distinct_sample(points, min(QUERIES, n // 8), rng)
+        fit, homes = fit_tables(frame, points, np.delete(np.arange(n, dtype=np.int32), held), recipe, rng)
+        homes[held] = hash_points(fit, Points(points.codes[held], points.facts[held]))[0]
+        buckets = placed(fit, empty_buckets(fit, store), points, homes)
+        xq = vectors(store, held)
+        return cls(fit, buckets, calibrate(lambda *plans: _rehearse(store, fit, buckets, xq, *plans)), n)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.fit, self.buckets, self.calibration, self.fitted_rows)
+
+    @property
+    def nbytes(self) -> int:
+        return self.fit.nbytes + self.buckets.nbytes + self.calibration.nbytes
+
+    def fits(self, store: Store, ntotal: int, recipe: Recipe) -> bool:
+        """Whether the rows are still near enough to those that the tables were fitted to."""
+        n = len(store.data)
+        return n <= _GROWTH * self.fitted_rows and self.buckets.counts[-1] <= _OVERFLOW_SHARE * n
+
+    def extended(self, store: Store, recipe: Recipe) -> Self:
+        """Tables that also cover the rows added to `store`."""
+        fit, counts, hashed = self.fit, self.buckets.counts, len(self.buckets.homes)
+        if len(store.data) - hashed <= MOST_UNHASHED:
+            return self
+        points = encode_points(fit.frame, store, hashed)
+        homes, distances = hash_points(fit, points)
+        crowded = (
+            counts[:-1] + np.bincount(homes.ravel(), minlength=len(fit.sizes)) > _CROWDED * fit.sizes + LANES
+        )
+        misfits = distances.sum(axis=1) > _MISFIT * fit.radii[homes].sum(axis=1)
+        homes[misfits | crowded[homes].any(axis=1)] = len(fit.sizes)
+        return replace(self, buckets=placed(fit, self.buckets, points, homes))
+
+    def suits(self, k: int, effort: Effort) -> bool:
+        """Whether probing is quicker than an exact scan, and allowed."""
+        wanted = effort.recall < 1 or effort.n_probes is not None
+        return wanted and k <= LONGEST_ANSWER and k * _ROWS_A_NEIGHBOUR <= self.fitted_rows
+
+    def plan(self, k: int, effort: Effort, floor: float = float(LOWEST)) -> Plan:
+        plan = self._plans.get(key := (k, effort, floor))
+        if plan is None:
+            if len(self._plans) > 64:
+                self._plans.clear()
+            plan = self._plans[key] = make_plan(
+                self.calibration, k, effort, len(self.fit.forest.roots), floor
+            )
+        return plan
+
+    def _run(self, store: Store, plan: Plan, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
+        try:
+            work = self._idle.pop()
+        except IndexError:
+            work = _new_work(self.fit, self.buckets)
+        short = search_tables(
+            store.address, self.fit.address, self.buckets.address, plan.address, work.address, xq, D, I
+        )
+        self._idle.append(work)
+        return short
+
+    def follow(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
+        """Search by a plan. Return how many queries got fewer than `k` rows, or -1 if one cannot be scored."""
+        if len(xq) < 2 * _THREAD_WORTHY:
+            return self._run(store, plan, xq, D, I)
+        short: list[int] = []
+        in_parts(
+            lambda s: short.append(self._run(store, plan, xq[s], D[s], I[s])), len(xq), _THREAD_WORTHY, 4096
+        )
+        return -1 if -1 in short else sum(short)
+
+    def search(
+        self, store: Store, recipe: Recipe, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort
+    ) -> bool:
+        """Fill `D` and `I`. Return False if a query cannot be scored."""
+        k = I.shape[1]
+        if not self.suits(k, effort):
+            return search_exactly(store, xq, D, I)
+        short = self.follow(self.plan(k, effort), store, xq, D, I)
+        if short > 0:  # queries that give estimates no meaning, such as zero by inner product
+            again = np.flatnonzero(I[:, -1] < 0)
+            scores, rows = D[again], I[again]
+            search_exactly(store, xq[again], scores, rows)
+            D[again], I[again] = scores, rows
+        return short >= 0
+
+    def candidates(self, store: Store, recipe: Recipe, q: np.ndarray, effort: Effort) -> np.ndarray:
+        """The live rows in the buckets that `q` probes for ten neighbours, and the rows not hashed yet."""
+        met, private = live_flags(store), replace(self, _idle=[])
+        D, I = np.empty((1, 10), np.float32), np.empty((1, 10), np.int64)
+        if self.suits(10, effort) and not private.follow(self.plan(10, effort), store, q[None], D, I):
+            probed = private._idle[0].turns < MEASURED
+            met[: len(self.buckets.homes)] &= probed[self.buckets.homes].any(axis=1)
+        return np.flatnonzero(met)
+
+
+def _distinct_sample(points: Points, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Random rows, so that a vector that is stored many times weighs as one."""
+    rows = rng.choice(len(points.facts), min(4 * size, len(points.facts)), replace=False)
+    first = np.unique(points.facts[rows][:, [SCALE, BIAS]], axis=0, return_index=True)[1]
+    return rows[np.sort(first)[:size]]
+
+
+def _rehearse(
+    store: Store, fit: Fit, buckets: Buckets, xq: np.ndarray, thorough: Plan, usual: Plan, n: int
+) -> tuple[np.ndarray, ...]:
+    xq = xq[:n]
+    stops, margins = np.empty((2, len(xq), usual.k))
+    closeness, addresses = np.full(len(xq), np.nan), (store.address, fit.address, buckets.address)
+
+    def run(s: slice) -> None:
+        work = _new_work(fit, buckets)
+        rehearse(
+            *addresses,
+            (thorough.address, usual.address),
+            work.address,
+            xq[s],
+            stops[s],
+            margins[s],
+            closeness[s],
+        )
+
+    in_parts(run, len(xq), _THREAD_WORTHY)
+    usable = ~np.isnan(closeness)
+    return stops[usable], margins[usable], closeness[usable]

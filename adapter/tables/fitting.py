@@ -1,0 +1,229 @@
+"""Fit a frame and hash tables to the stored rows."""
+
+import math
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+from adapter.kernels import forest as kernels
+from adapter.kernels.buckets import Fit, sketch_means
+from adapter.kernels.exact import Store
+from adapter.kernels.forest import Forest
+from adapter.kernels.frame import (
+    BIAS,
+    HIDDEN_LENGTH,
+    LENGTH,
+    N_FACTS,
+    SCALE,
+    Frame,
+    encode_rows,
+    padded,
+    rotation_stages,
+)
+from adapter.kernels.probe import stretch
+from adapter.kernels.simd import LANES
+from adapter.kernels.sketch import block_size
+from adapter.tables.arrays import zeros
+from adapter.tables.recipe import MAX_BITS, Recipe
+from adapter.tables.store import vectors
+from adapter.threads import in_parts
+
+DEFAULT_TABLES = 2  # a third would not fit in a quarter of the vectors' size
+PART = 256  # rows that are worth a thread
+_CENTRE_SAMPLE = 4096
+_FEWEST_BITS = 128  # in a sketch: vectors of fewer dimensions are spread over this many
+
+
+class Points(NamedTuple):
+    """Rows in a frame's coordinates."""
+
+    codes: np.ndarray
+    facts: np.ndarray
+
+
+class _Table(NamedTuple):
+    planes: np.ndarray
+    offsets: np.ndarray
+    children: np.ndarray
+    root: np.ndarray
+    means: np.ndarray
+    mean_facts: np.ndarray
+
+
+def bucket_limit(n: int) -> int:
+    """The most rows in a bucket. Growing as the root of `n` balances ranking buckets against scanning them."""
+    return int(float(os.environ.get("LEAF", 1)) * max(64, 0.3 * math.sqrt(n)))
+
+
+def frame_sizes(kept: int, dropped: int) -> tuple[int, int, int]:
+    """A frame's `width`, its `hidden`, and how many signs it needs."""
+    width, hidden = max(-(-kept // 32) * 32, _FEWEST_BITS), -(-dropped // 32) * 32
+    return width, hidden, max(width, hidden) // 2 + LANES * rotation_stages(max(width, hidden))
+
+
+def fit_frame(store: Store, kept: np.ndarray, rng: np.random.Generator) -> Frame:
+    sample = vectors(store, rng.choice(len(store.data), min(len(store.data), _CENTRE_SAMPLE), replace=False))
+    lengths = np.einsum("ij,ij->i", sample, sample)
+    ordinary = lengths <= 16 * np.quantile(
+        lengths, 0.9
+    )  # a few huge rows would drag the centre from the rest
+    centre = sample[ordinary].mean(axis=0, dtype=np.float64)
+    axis = centre / (math.sqrt(np.square(centre).sum()) or 1)
+    dropped = np.setdiff1d(np.arange(store.d), kept).astype(np.int32)
+    width, hidden, n_signs = frame_sizes(len(kept), len(dropped))
+    signs = zeros((n_signs,), np.float32)
+    signs[:] = rng.choice([-1, 1], n_signs)
+    kept = kept.astype(np.int32) if hidden else dropped
+    return Frame(
+        centre.astype(np.float32), axis.astype(np.float32), signs, kept, dropped, width, hidden, store.l2
+    )
+
+
+def encode_points(frame: Frame, store: Store, first: int) -> Points:
+    """The points of the rows from `first` on."""
+    n = len(store.data) - first
+    codes, facts = zeros((n, padded(frame.width + frame.hidden)), np.int8), np.empty((n, N_FACTS), np.float32)
+    in_parts(
+        lambda s: encode_rows(frame.address, store.address, first + s.start, codes[s], facts[s]), n, PART
+    )
+    return Points(codes, facts)
+
+
+def _split(points: Points, width: int, order: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    planes, offsets = zeros((len(nodes), padded(width)), np.uint8), np.empty(len(nodes), np.float32)
+    in_parts(
+        lambda s: kernels.split_nodes(*points, width, order, nodes[s], planes[s], offsets[s]), len(nodes), 1
+    )
+    return planes, offsets
+
+
+def _grow(
+    points: Points, width: int, order: np.ndarray, depth: int, rng: np.random.Generator
+) -> tuple[np.ndarray, ...]:
+    """Split `order` level by level. Return the planes, offsets and children, and where each bucket starts.
+
+    While the tree grows, a child that is a bucket is `~start`. The root's place is the last row of children.
+    """
+    limit, spans = bucket_limit(len(order)), np.array([[0, len(order)]])
+    planes, offsets = [np.zeros((0, padded(width)), np.uint8)], [np.zeros(0, np.float32)]
+    links, n_nodes = [], 0
+    while len(spans):
+        large = np.flatnonzero((spans[:, 1] - spans[:, 0] > limit) & (len(links) < depth))
+        nodes = np.column_stack([spans[large][:, [0, 0, 1]], rng.integers(2**31, size=(len(large), 2))])
+        level = _split(points, width, order, nodes := np.ascontiguousarray(nodes))
+        divided = (nodes[:, 0] < nodes[:, 1]) & (nodes[:, 1] < nodes[:, 2])
+        planes.append(level[0][divided])
+        offsets.append(level[1][divided])
+        links.append(~spans[:, 0])
+        links[-1][large[divided]] = n_nodes + np.arange(divided.sum())
+        spans, n_nodes = nodes[divided][:, [0, 1, 1, 2]].reshape(-1, 2), n_nodes + divided.sum()
+    return np.concatenate(planes), np.concatenate(offsets), np.concatenate(links)
+
+
+def _fit_table(
+    points: Points, hashed: Points, width: int, rows: np.ndarray, depth: int, rng: np.random.Generator
+) -> tuple[_Table, np.ndarray]:
+    """One table over `rows`, and the bucket of each point (0 for the others)."""
+    order = rows.copy()
+    planes, offsets, links = _grow(hashed, width, order, depth, rng)
+    edges = np.append(np.sort(~links[links < 0]), len(order))
+    links[links < 0] = ~np.searchsorted(edges, ~links[links < 0])
+    sizes = np.diff(edges)
+    means, facts = zeros((len(sizes), padded(width)), np.uint8), np.zeros((len(sizes), N_FACTS), np.float32)
+    in_parts(
+        lambda s: kernels.average(*points, width, order, edges[s.start :], means[s], facts[s]), len(sizes), 16
+    )
+    facts[:, BIAS] = np.add.reduceat(points.facts[order, BIAS], edges[:-1], dtype=np.float64) / sizes
+    homes = np.zeros(len(points.codes), np.int32)
+    homes[order] = np.repeat(np.arange(len(sizes)), sizes)
+    return _Table(planes, offsets, links[1:].reshape(-1, 2), links[:1], means, facts), homes
+
+
+def _joined(parts: list[np.ndarray], dtype: type, spare_rows: int = 0) -> np.ndarray:
+    whole = zeros((sum(map(len, parts)) + spare_rows, *parts[0].shape[1:]), dtype)
+    np.concatenate(parts, out=whole[: len(whole) - spare_rows], casting="unsafe")
+    return whole
+
+
+def _fit_forest(
+    points: Points, width: int, rows: np.ndarray, recipe: Recipe, rng: np.random.Generator
+) -> tuple[Forest, np.ndarray, int]:
+    """The forest, the buckets of `rows` among all points, and the number of buckets in the first table."""
+    tables: list[_Table] = []
+    homes = zeros((len(points.codes), recipe.n_tables or DEFAULT_TABLES), np.int32)
+    shifted = Points(zeros((len(homes), padded(width)), np.int8), np.zeros_like(points.facts))
+    n_nodes = n_buckets = 0
+    for column in homes.T:
+        table, own = _fit_table(
+            points, shifted if tables else points, width, rows, recipe.n_bits or MAX_BITS, rng
+        )
+        if len(tables) + 1 < homes.shape[1]:
+            _shift(points, width, table, own, shifted)
+        for links in table.children, table.root:
+            links += np.where(links < 0, -n_buckets, n_nodes)
+        column[:] = own + n_buckets
+        n_nodes, n_buckets = n_nodes + len(table.planes), n_buckets + len(table.means)
+        tables.append(table)
+    planes, offsets, children, roots, means, facts = map(list, zip(*tables, strict=True))
+    forest = Forest(
+        _joined(planes, np.uint8),
+        _joined(offsets, np.float32),
+        _joined(children, np.int32),
+        _joined(roots, np.int32),
+        _joined(means, np.uint8, 1),
+        _joined(facts, np.float32, 1),
+    )
+    return forest, homes, len(means[0])
+
+
+def _shift(points: Points, width: int, table: _Table, homes: np.ndarray, out: Points) -> None:
+    def shift(s: slice) -> None:
+        codes, facts = points.codes[s], points.facts[s]
+        kernels.shift_points(
+            codes, facts, width, table.means, table.mean_facts, homes[s], out.codes[s], out.facts[s]
+        )
+
+    in_parts(shift, len(homes), PART)
+
+
+def fit_tables(
+    frame: Frame, points: Points, rows: np.ndarray, recipe: Recipe, rng: np.random.Generator
+) -> tuple[Fit, np.ndarray]:
+    """Fit the tables to `rows` of `points`. Also return an array of homes, in which those rows' are set."""
+    forest, homes, first_table = _fit_forest(points, frame.width, rows, recipe, rng)
+    fitted, lengths = homes[rows].ravel(), forest.mean_facts[:-1, LENGTH].astype(np.float64)
+    squares = np.square(points.facts[rows][:, [LENGTH, HIDDEN_LENGTH]], dtype=np.float64)
+    sizes = np.bincount(fitted)
+    radii = np.sqrt(
+        np.maximum(np.bincount(fitted, squares[:, 0].repeat(homes.shape[1])) / sizes - lengths**2, 0)
+    )
+    sketches = zeros((-(-len(sizes) // LANES), block_size(frame.width, 0)), np.uint8)
+    sketch_means(
+        forest.address, frame.width, forest.mean_facts[:-1, SCALE] * stretch(lengths, radii), sketches
+    )
+    kept, hidden = squares.sum(axis=0)
+    mean_length, hidden_ratio = (
+        math.sqrt(np.mean(lengths**2)) or 1.0,
+        min(math.sqrt(hidden / (kept or 1)), 32),
+    )
+    radii = _joined([radii], np.float32, LANES)
+    return Fit(
+        frame, forest, sketches, radii, sizes.astype(np.int32), first_table, mean_length, hidden_ratio
+    ), homes
+
+
+def hash_points(fit: Fit, points: Points) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's buckets, and its distance from each of their means."""
+    codes, facts = points
+    homes = np.empty((len(codes), len(fit.forest.roots)), np.int32)
+    products, address, width = np.empty(homes.shape), fit.forest.address, fit.frame.width
+    in_parts(
+        lambda s: kernels.hash_points(address, codes[s], facts[s], width, homes[s], products[s]),
+        len(codes),
+        PART,
+    )
+    squares = np.square(facts[:, LENGTH, None], dtype=float) + np.square(
+        fit.forest.mean_facts[homes, LENGTH], dtype=float
+    )
+    return homes, np.sqrt(np.maximum(squares - 2 * products, 0))
