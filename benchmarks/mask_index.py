@@ -51,7 +51,8 @@ def speed_at(index: Any, queries: np.ndarray, truth: np.ndarray, target: float) 
         low, high = (low, middle) if measured(middle) >= target else (middle, high)
     index.recall = high
     search = partial(index.search, k=K)
-    return f"{figure(batch_microseconds(search, queries))} / {figure(single_microseconds(search, queries[:, None]))}"
+    times = batch_microseconds(search, queries), single_microseconds(search, queries[:, None])
+    return " / ".join(map(figure, times))
 
 
 def main(labelled: Path, captioned: Path, model: str = CLIP) -> None:
@@ -67,15 +68,12 @@ def main(labelled: Path, captioned: Path, model: str = CLIP) -> None:
         }
 
     def scores(find: Any) -> dict[str, str]:
-        crowded = np.vstack([photos.images, classes.images])  # enough rows to be hashed
-        return {
-            "Zero-shot accuracy": f"{accuracy(find(classes.images, classes.classes, 1)[:, 0], classes.labels):.3f}"
-        } | {
-            f"Caption recall@5, {len(stored):,} images": (
-                f"{recall_at_k(find(photos.captions, stored, 5), photos.caption_image, 5):.3f}"
-            )
-            for stored in (photos.images, crowded)
-        }
+        predicted = find(classes.images, classes.classes, 1)[:, 0]
+        row = {"Zero-shot accuracy": f"{accuracy(predicted, classes.labels):.3f}"}
+        for stored in photos.images, np.vstack([photos.images, classes.images]):  # the second is hashed
+            recall = recall_at_k(find(photos.captions, stored, 5), photos.caption_image, 5)
+            row[f"Caption recall@5, {len(stored):,} images"] = f"{recall:.3f}"
+        return row
 
     def through_index(setting: Any, queries: np.ndarray, stored: np.ndarray, k: int) -> np.ndarray:
         return build(setting[0], setting[1], stored, sample).search(queries, k)[1]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 K = 10
 MAX_QUERIES = 500
-LIBRARY_QUERIES = ("delete a folder and everything in it", "send an email message", "pick a random number")
+LIBRARY_QUERIES = ("Remove a directory tree.", "Compress some data.", "Read the command line options.")
 IMAGE_QUERIES = ("an animal", "a person", "a building")
 HNSW_EFFORTS = (10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160, 192, 256, 384, 512, 1024)
 
