@@ -4,14 +4,19 @@ from adapter.index.hyperplane import IndexHyperplaneLSH
 from adapter.index.masked import IndexMaskedLSH
 from adapter.index.settings import METRIC_INNER_PRODUCT, METRIC_L2
 from adapter.mask import DimensionMask
+from adapter.storage import IndexFileError, clone_index, read_index, write_index
 from adapter.threads import get_num_threads, set_num_threads
 
 __all__ = [
     "METRIC_INNER_PRODUCT",
     "METRIC_L2",
     "DimensionMask",
+    "IndexFileError",
     "IndexHyperplaneLSH",
     "IndexMaskedLSH",
+    "clone_index",
     "get_num_threads",
+    "read_index",
     "set_num_threads",
+    "write_index",
 ]

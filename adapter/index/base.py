@@ -1,6 +1,5 @@
 """FAISS's methods, written once for every index class."""
 
-import copy
 from typing import Any, Self
 
 import numpy as np
@@ -257,10 +256,16 @@ class Index(Settings):
                 )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self._arguments(), self._state, self.metadata, self.verbose)
+        from adapter.storage.index_files import pickled
 
-    def __copy__(self) -> Self:
-        return copy.deepcopy(self)  # two indexes must not append to the same arrays
+        return pickled(self)
+
+    def __copy__(self, memo: object = None) -> Self:
+        from adapter.storage import clone_index
+
+        return clone_index(self)
+
+    __deepcopy__ = __copy__
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} d={self.d} ntotal={self.ntotal} recall={self.recall}>"
@@ -270,11 +275,3 @@ def _shifted(ids: np.ndarray, add_id: int) -> np.ndarray:
     if not -(2**63) <= int(ids.min()) + add_id <= int(ids.max()) + add_id < 2**63:
         raise ValueError(f"add_id={add_id} takes an id out of the range of int64")
     return as_new_ids(ids + add_id, len(ids))
-
-
-def _restore(
-    cls: type[Index], arguments: dict[str, Any], state: State, metadata: dict[str, Any], verbose: bool
-) -> Index:
-    index = cls(**arguments)
-    index._state, index.metadata, index.verbose = state, metadata, verbose
-    return index
