@@ -46,6 +46,7 @@ def main(
     mask = adapter.DimensionMask.from_weights(np.load(projection), drop=drop) if projection else None
     goals = (BATCH,) if headline else tuple(GOALS)
     out.mkdir(parents=True, exist_ok=True)
+    failed = False
     for file in files:
         data = open_set(file, queries)
         oracle = Oracle(data, max(GOALS[goal][0] for goal in goals))
@@ -64,6 +65,7 @@ def main(
             except Exception as error:  # a library that fails or crashes must not cost the others' figures
                 notes.append(f"{kind.title} failed: {error!r}.")
                 typer.echo(notes[-1], err=True)
+                failed = True
                 continue
             rows += measured
             typer.echo(f"{data.name}: measured {kind.title} in {seconds:.0f} s", err=True)
@@ -75,6 +77,8 @@ def main(
         (out / f"{data.name}.json").write_text(json.dumps([asdict(row) for row in rows]), encoding="utf-8")
         if rows:
             save_plot(rows, f"{data}, {threads} thread(s)", out / f"{data.name}.png")
+    if failed:
+        raise typer.Exit(1)
 
 
 def _why_skipped(name: str, data: VectorSet, mask: "adapter.DimensionMask | None") -> str | None:

@@ -22,6 +22,7 @@ K = 10
 RECALL = 0.95
 BATCH, SINGLE, JOIN = "Batch, µs", "One at a time, µs", "Build and search all, s"
 GOALS = {BATCH: (K, RECALL), "Recall 0.99, µs": (K, 0.99), "k = 100, µs": (100, RECALL)}
+NO_CHANCE = 1.3  # a build that was this much slower than another while tuning is not timed again
 SCAN_QUERIES = 100  # an index that scans every row is timed one at a time on this many queries
 
 
@@ -130,6 +131,8 @@ def _time(title: str, first: Build, choices: Choices, plan: Plan) -> Row:
 
     for goal, candidates in choices.items():
         for build, trial in candidates:
+            if goal != BATCH and trial.microseconds > NO_CHANCE * min(t.microseconds for _, t in candidates):
+                continue
             index, parameters = build.tuner.index, build.use(trial)
             is_best = keep_best(
                 goal, Cell(batch_microseconds(index.search, queries), trial.recall, parameters)
@@ -151,7 +154,7 @@ def _join(candidates: list[tuple[Build, Trial]], data: VectorSet) -> Cell:
     n = len(data.base)
     build, trial = min(candidates, key=lambda choice: choice[0].seconds + choice[1].microseconds * n / 1e6)
     parameters = build.use(trial)
-    found, seconds = timed(lambda: build.tuner.index.search(data.base))
+    found, seconds = timed(lambda: build.tuner.index.search_all(data.base))
     sample = slice(None, None, max(1, n // N_QUERIES))
     recall = Oracle(replace(data, queries=data.base[sample].copy()), K).recall(found[sample])
     return Cell(build.seconds + seconds, recall, parameters)

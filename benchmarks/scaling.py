@@ -125,9 +125,7 @@ def main(
     """Print a table for each of threads, storage and widths."""
     names = parse_names(only, TABLES)
     data = open_set(file, queries)
-    typer.echo(
-        f"## {data}\n\n`recall={RECALL}`, k = {K}, on one thread unless stated. Times in µs are for one query.\n"
-    )
+    typer.echo(f"## {data}\n\n`recall={RECALL}`, k = {K}, one thread unless stated. µs are for one query.\n")
     for name in names:
         use_threads(1)
         typer.echo(f"### {name.capitalize()}\n\n{markdown_table(TABLES[name](data))}\n")

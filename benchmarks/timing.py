@@ -12,7 +12,7 @@ import adapter
 T = TypeVar("T")
 
 REPEATS = 5
-ENOUGH_SECONDS = 1.5  # repeats stop once they have taken this long, as noise matters less in long runs
+ENOUGH_SECONDS = 1.0  # repeats stop once they have taken this long, as noise matters less in long runs
 
 
 def use_threads(threads: int) -> None:

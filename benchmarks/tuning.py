@@ -84,7 +84,7 @@ class Tuner:
     def _least_effort(
         self, k: int, target: float, shortlist: int, effort: int, limit: float = math.inf
     ) -> Trial | None:
-        """Bracket the least effort that reaches `target`, then close in. Give up past `limit` microseconds."""
+        """Bracket the least effort that reaches `target`, then close in. Give up past `limit` µs."""
         low: Trial | None = None  # the greatest effort that falls short
         high: Trial | None = None  # the least that is enough
         effort = min(effort, self.index.max_effort)

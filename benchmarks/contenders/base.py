@@ -1,5 +1,6 @@
 """What the harness needs from an index."""
 
+import math
 from abc import ABC, abstractmethod
 from importlib import import_module
 from typing import Any, ClassVar, TypeVar
@@ -60,6 +61,10 @@ class Contender(ABC):
         """Ids for one query of shape (1, d), by the library's quickest call for that."""
         return self.search(query)
 
+    def search_all(self, base: np.ndarray) -> np.ndarray:
+        """Ids for as many queries as there are stored vectors."""
+        return self.search(base)
+
 
 def is_l2(data: VectorSet) -> bool:
     return bool(data.metric == faiss.METRIC_L2)
@@ -73,10 +78,10 @@ def l2_ranks_alike(data: VectorSet) -> bool:
 def n_lists(data: VectorSet, factor: float = 1) -> int:
     """Lists for an inverted file, with 39 rows or more in each for k-means.
 
-    The power fits FAISS's quickest counts: 128 for 10,000 rows, 512 for 120,000 and 2,048 for a million.
+    Fitted to FAISS's quickest counts: 128 for 10,000 to 26,000 rows, 512 for 120,000, 2,048 for a million.
     """
     n = len(data.base)
-    return max(1, min(round(factor * 0.27 * n**0.65), n // 39))
+    return max(1, min(round(factor * 2 ** round(math.log2(0.24 * n**0.65))), n // 39))
 
 
 def sample(data: VectorSet, rows: int) -> np.ndarray:
@@ -94,7 +99,7 @@ def pca_widths(data: VectorSet, *shares: float) -> list[int]:
     components = np.linalg.eigh(np.atleast_2d(np.cov(rows.T)))[1][:, ::-1]
     kept = np.cumsum((((data.queries - rows.mean(axis=0)) @ components) ** 2).sum(axis=0))
     widths = np.searchsorted(kept, np.multiply(shares, kept[-1])) + 1
-    return sorted({min(max(32 * round(width / 32), 64), data.d) for width in widths.tolist()})
+    return sorted({min(max(32 * round(width / 32), 96), data.d) for width in widths.tolist()})
 
 
 def by_size(data: VectorSet, small: T, medium: T, large: T) -> T:

@@ -99,6 +99,10 @@ class RefinedIVF(FaissContender):
         self.index.k_factor = (shortlist + 0.5) / self.k  # FAISS rounds k * k_factor down
         return f"nprobe={effort}, k_factor={shortlist / self.k:.3g}"
 
+    def search_all(self, base: np.ndarray) -> np.ndarray:
+        """In parts, as FAISS is about twice as slow when a batch's lookup tables outgrow the cache."""
+        return np.vstack([self.search(base[start : start + 2_000]) for start in range(0, len(base), 2_000)])
+
 
 class IVFPQ(RefinedIVF):
     title = "FAISS IVF-PQ fast-scan"
@@ -111,7 +115,7 @@ class IVFPQ(RefinedIVF):
 
         if not l2_ranks_alike(data):  # FAISS's PCA centres the vectors, which changes inner products
             return [{"factory": f"{factory(data.d, r)},RFlat", "metric": "ip"} for r in ("", "r")]
-        shares = by_size(data, (0.82, 0.9, 0.96), (0.89, 0.96), (0.85,))
+        shares = by_size(data, (0.82, 0.91), (0.89, 0.96), (0.85,))
         return [_reduced(data, width, factory(width)) for width in pca_widths(data, *shares)]
 
 
@@ -120,7 +124,7 @@ class RaBitQ(RefinedIVF):
 
     @staticmethod
     def builds(data: VectorSet) -> list[Options]:
-        factory = f"IVF{n_lists(data, 0.7)},RaBitQfs"
+        factory = f"IVF{n_lists(data, by_size(data, 1, 0.5, 0.5))},RaBitQfs"
         if not l2_ranks_alike(data):
             return [{"factory": f"RR,{factory},RFlat", "metric": "ip"}]
         return [_reduced(data, width, factory) for width in pca_widths(data, 0.95)]

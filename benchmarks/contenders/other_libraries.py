@@ -37,11 +37,23 @@ class ScaNN(Contender):
     @staticmethod
     def builds(data: VectorSet) -> list[Options]:
         if is_l2(data):  # ScaNN refuses a PCA with L2
-            return [{"leaves": n_lists(data), "pca": 0, "block": 4 if data.d >= 256 else 2}]
-        widths = pca_widths(data, *by_size(data, (0.82, 0.9), (0.96,), (0.93,)))
-        return [{"leaves": n_lists(data), "pca": width % data.d, "block": 2} for width in widths]
+            return [
+                {"leaves": n_lists(data), "pca": 0, "block": 4 if data.d >= 256 else 2, "reorder": "FLOAT32"}
+            ]
+        choices = by_size(
+            data, [(0.82, "FLOAT32"), (0.9, "BFLOAT16")], [(0.96, "FLOAT32")], [(0.93, "FLOAT32")]
+        )
+        return [
+            {
+                "leaves": n_lists(data),
+                "pca": pca_widths(data, share)[0] % data.d,
+                "block": 2,
+                "reorder": reorder,
+            }
+            for share, reorder in choices
+        ]
 
-    def build(self, data: VectorSet, leaves: int, pca: int, block: int) -> None:
+    def build(self, data: VectorSet, leaves: int, pca: int, block: int, reorder: str) -> None:
         import scann
 
         self.max_effort = leaves
@@ -55,12 +67,12 @@ class ScaNN(Contender):
         builder.tree(leaves, 1, spherical=not is_l2(data), quantize_centroids=True)
         threshold = np.nan if is_l2(data) else 0.2 * np.linalg.norm(data.base[:1_000], axis=1).mean()
         builder.score_ah(block, anisotropic_quantization_threshold=threshold, training_sample_size=20_000)
-        self.index = builder.reorder(100).build()
+        self.index = builder.reorder(100, quantize=scann.ReorderType[reorder]).build()
 
     def configure(self, effort: int, shortlist: int) -> str:
         self.index.set_num_threads(self.threads)
         self.knobs = (self.k, shortlist, effort)
-        return f"leaves_to_search={effort}, reorder={shortlist}"
+        return f"leaves_to_search={effort}, pre_reorder_num_neighbors={shortlist}"
 
     def search(self, queries: np.ndarray) -> np.ndarray:
         search = self.index.search_batched_parallel if self.threads > 1 else self.index.search_batched
@@ -78,9 +90,11 @@ class LoRANN(Contender):
 
     @staticmethod
     def builds(data: VectorSet) -> list[Options]:
-        widths = pca_widths(data, *by_size(data, (0.82, 0.9, 0.96), (0.93, 0.96), (0.93,)))
-        clusters = n_lists(data, by_size(data, 1.4, 2, 2))
-        return [{"clusters": clusters, "global_dim": width // 32 * 32} for width in widths]
+        choices = by_size(data, [(1, 0.82), (2, 0.82), (1, 0.91)], [(2, 0.96)], [(2, 0.93)])
+        return [
+            {"clusters": n_lists(data, factor), "global_dim": pca_widths(data, share)[0] // 32 * 32}
+            for factor, share in choices
+        ]
 
     def build(self, data: VectorSet, clusters: int, global_dim: int) -> None:
         import lorann
@@ -115,7 +129,7 @@ class RabitqIVF(Contender):
     @staticmethod
     def builds(data: VectorSet) -> list[Options]:
         """Codes of 5 bits are quicker; only whole vectors (32) are sure to reach 0.99."""
-        return [{"clusters": n_lists(data, 1.4), "nbits": nbits} for nbits in (5, 32)]
+        return [{"clusters": n_lists(data, 2), "nbits": nbits} for nbits in (5, 32)]
 
     def build(self, data: VectorSet, clusters: int, nbits: int) -> None:
         import rabitqlib

@@ -32,6 +32,6 @@ def test_each_peer_finds_the_oracles_neighbours_among_vectors_of_uneven_length(t
 
 def test_queries_unlike_the_stored_vectors_get_a_wider_pca():
     rows = np.random.default_rng(0).standard_normal((2_000, 256), np.float32)
-    narrow = rows * np.where(np.arange(256) < 64, 1, 0.01)
-    assert pca_widths(VectorSet("", narrow[100:], narrow[:100]), 0.99) == [64]
+    narrow = rows * np.where(np.arange(256) < 96, 1, 0.01)
+    assert pca_widths(VectorSet("", narrow[100:], narrow[:100]), 0.99) == [96]
     assert pca_widths(VectorSet("", narrow[100:], rows[:100]), 0.99) == [256]
