@@ -6,7 +6,7 @@ python -m benchmarks.mask_speed encoder sentences.txt sentence-transformers/all-
 
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import typer
@@ -46,7 +46,7 @@ def encoder(file: Path, model: str, count: int = 500) -> None:
     from adapter.encoders import TextEncoder
 
     texts = read_documents(file)[:count]
-    encoders = {
+    encoders: dict[str, Any] = {
         "TextEncoder": TextEncoder(model, progress=False),
         "sentence-transformers": SentenceTransformer(model),
     }

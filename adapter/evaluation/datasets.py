@@ -1,6 +1,7 @@
 """Encode labelled image folders for an evaluation."""
 
 import json
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +21,8 @@ def encode_classes(encoder: ClipEncoder, folder: Path, templates: Sequence[str] 
         if "{}" not in template:
             raise ValueError(f"the template {template!r} has no {{}} for the class name")
     files = list_files(folder)
+    if loose := [path for path in files if path.parent == folder]:
+        warnings.warn(f"skipped {len(loose):,} files in no class folder, such as {loose[0]}", stacklevel=2)
     paths, images = encoder.encode_files([path for path in files if path.parent != folder])
     names = [path.relative_to(folder).parts[0] for path in paths]
     label = {name: i for i, name in enumerate(sorted(set(names)))}

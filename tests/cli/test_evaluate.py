@@ -21,7 +21,9 @@ def scores(mask="full"):
 
 def test_a_folder_per_class_is_scored_and_can_be_scored_again_from_its_embeddings(run, photos):
     model = tiny.open_clip_folder()
-    printed = run("evaluate", photos, "--model", model, "--template", "the {}", *OPTIONS).out
+    tiny.noise_image(0).save(photos / "loose.jpg")
+    printed, warned = run("evaluate", photos, "--model", model, "--template", "the {}", *OPTIONS)
+    assert "loose.jpg" in warned
     encoder, paths = ClipEncoder(model), sorted(photos.rglob("*.png"))
     prompts = encoder.encode(["the cat", "the dog", "the sea lion"])
     data = Embeddings(encoder.encode_images(paths), np.repeat([0, 1, 2], 4), prompts)
