@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from adapter.kernels.coarse import write_copy
-from adapter.kernels.forest import Forest, fetch
-from adapter.kernels.frame import Frame, seven_bit_values
+from adapter.kernels.codes import fetch
+from adapter.kernels.forest import Forest
+from adapter.kernels.frame import Frame
 from adapter.kernels.jit import kernel
 from adapter.kernels.record import ByteRows, Floats, IntRows, Ints, Record, view
-from adapter.kernels.simd import LANES, save
-from adapter.kernels.sketch import subtract_mean, write_sketch
+from adapter.kernels.simd import LANES, LINE, save
+from adapter.kernels.sketch import write_sketch
+
+# After the nibbles of a panel of means come 16 float32 of each of these.
+STRETCHED_SCALES, MEAN_BIASES, RADII, INVERSE_LENGTHS, MEAN_FIELDS = range(0, 5 * LINE, LINE)
 
 
 class Fit(Record):
@@ -16,12 +19,11 @@ class Fit(Record):
 
     frame: Frame
     forest: Forest
-    mean_sketches: ByteRows  # blocks that hold each bucket's mean, in order
-    radii: Floats  # for each bucket, the root mean square of its rows' distances from the mean; 16 spare
+    mean_panels: ByteRows  # each bucket's mean again, laid out for ranking
+    radii: Floats  # for each bucket, the root mean square of its rows' distances from the mean
     sizes: Ints  # for each bucket, the rows it was fitted to
     first_table: int  # buckets in the first table
     mean_length: float  # root mean square
-    hidden_ratio: float  # a typical row's masked-out length over its kept length
 
 
 class Buckets(Record):
@@ -40,18 +42,6 @@ class Buckets(Record):
 
 
 @kernel
-def sketch_means(address: int, width: int, scales: np.ndarray, blocks: np.ndarray) -> None:
-    """Sketch each bucket's mean, its bytes multiplied by `scales[bucket]`."""
-    forest, mean = view(Forest, address), np.zeros((2, width), np.float32)
-    for bucket in range(len(scales)):
-        for at in range(0, width, LANES):
-            save(mean, (0, at), seven_bit_values(forest.means, bucket, at))
-        write_sketch(
-            mean, scales[bucket], forest.mean_facts[bucket], bucket, blocks[bucket // LANES], bucket % LANES
-        )
-
-
-@kernel
 def list_by_bucket(homes: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None:
     """A counting sort. `ends` holds where each bucket starts in `out`, and then where it ends."""
     for row in range(len(homes)):
@@ -64,7 +54,7 @@ def list_by_bucket(homes: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None
 
 @kernel
 def write_rows(
-    fit_address: int,
+    forest_address: int,
     address: int,
     points: np.ndarray,
     facts: np.ndarray,
@@ -73,15 +63,14 @@ def write_rows(
     some: np.ndarray,
 ) -> None:
     """Write the newest rows, whose points are given, at the ends of the buckets `some`."""
-    fit, buckets = view(Fit, fit_address), view(Buckets, address)
-    forest, first_row = fit.forest, len(buckets.homes) - len(points)
-    residual, spare = np.empty((2, fit.frame.width), np.float32), np.empty(points.shape[1], np.float32)
+    forest, buckets = view(Forest, forest_address), view(Buckets, address)
+    first_row, rows_at = len(buckets.homes) - len(points), buckets.blocks.shape[1] - LINE
     for bucket in some:
         for at in range(ends[bucket - 1] if bucket else 0, ends[bucket]):
-            fetch(points, listed[min(at + 4, len(listed) - 1)])
+            ahead = listed[min(at + 6, len(listed) - 1)]
+            fetch(points, ahead)
+            fetch(facts, ahead)
             new, slot = listed[at], buckets.counts[bucket] - ends[bucket] + at
-            block, row = buckets.blocks[buckets.starts[bucket] + slot // LANES], first_row + new
-            unit = subtract_mean(points[new], facts[new], forest.means, forest.mean_facts, bucket, residual)
-            write_sketch(residual, unit, facts[new], row, block, slot % LANES)
-            if len(buckets.copies) and not fit.first_table <= bucket < len(fit.sizes):
-                write_copy(residual, unit, points[new], facts[new], spare, buckets.copies[row])
+            block = buckets.blocks[buckets.starts[bucket] + slot // LANES]
+            write_sketch(forest, bucket, points[new], facts[new], block, slot % LANES)
+            save(block, rows_at + 4 * (slot % LANES), np.int32(first_row + new))

@@ -247,6 +247,12 @@ def next_live(store: Store, only: np.ndarray, at: int, rows: np.ndarray) -> tupl
     return count, at
 
 
+@step
+def _copy(source: np.ndarray, target: np.ndarray, scale: float) -> None:
+    for place in range(len(target)):
+        target[place] = source[place] * scale
+
+
 @kernel
 def scan(address: int, only: np.ndarray, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> bool:
     """Search the live rows (of `only`, if it has any) exactly. Return False if a query cannot be scored.
@@ -279,9 +285,7 @@ def scan(address: int, only: np.ndarray, xq: np.ndarray, D: np.ndarray, I: np.nd
                 if k:
                     offer_scores(rankings[query], k, scores[query], rows[:count])
                 else:
-                    source, target = scores[query], D[first + query, done:]
-                    for place in range(count):
-                        target[place] = source[place]
+                    _copy(scores[query], D[first + query, done : done + count], np.float32(1))
             done += count
         for query in range(len(some)):
             report(store, rankings[query], D[first + query], I[first + query])
@@ -299,8 +303,7 @@ def normalise(x: np.ndarray, out: np.ndarray) -> None:
             for value in source:
                 squared += np.float64(value) ** 2
         scale = 1 / np.sqrt(squared) if 0 < squared <= MAX_SQUARED_LENGTH else 1.0
-        for column in range(len(source)):
-            target[column] = source[column] * scale
+        _copy(source, target, scale)
 
 
 @kernel

@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from adapter.kernels.frame import (
-    LENGTH,
-    SCALE,
-    SUM,
+from adapter.kernels.codes import (
+    NIBBLE_ZERO,
     ZERO,
     dot,
+    fetch,
     seven_bit_values,
     signed_values,
     to_bytes,
+    to_nibbles,
 )
+from adapter.kernels.frame import LENGTH, SCALE, SUM
 from adapter.kernels.jit import inline, kernel, step
 from adapter.kernels.record import ByteRows, FloatRows, Floats, IntRows, Ints, Record, view
 from adapter.kernels.select import LOWEST, count_from, cutoff
-from adapter.kernels.simd import F32, LANES, LINE, fma, load, prefetch, save, splat, total
+from adapter.kernels.simd import F32, LANES, fma, load, save, splat, total
 
 _SAMPLE = 2048  # rows that a plane is fitted to, and
 _STEPS = 10  # two-means steps: 256 and 4 cost a fifth more probes
@@ -32,14 +33,8 @@ class Forest(Record):
     offsets: Floats  # a point's bit is 1 if its product with the plane reaches this
     children: IntRows  # (nodes, 2): for each bit, the next node, or ~bucket
     roots: Ints  # for each table, a node or ~bucket
-    means: ByteRows  # (buckets + 1, padded width), seven bits each; the last, zero, is the overflow bucket's
+    means: ByteRows  # (buckets + 1, padded width), odd, from -15 to 15, plus ZERO; then the overflow's
     mean_facts: FloatRows  # (buckets + 1, N_FACTS), as for points; BIAS is the mean of the rows'
-
-
-@inline
-def fetch(rows: np.ndarray, row: int) -> None:
-    for at in range(0, rows.shape[1], LINE):
-        prefetch(rows, (row, at))
 
 
 @inline
@@ -90,10 +85,10 @@ def _balance(products: np.ndarray, n: int, offset: float, least: int) -> tuple[f
 
 @inline
 def _differ(points: np.ndarray, facts: np.ndarray, a: int, b: int, width: int) -> bool:
-    for at in range(width):
-        if points[a, at] * facts[a, SCALE] != points[b, at] * facts[b, SCALE]:
-            return True
-    return False
+    at = 0
+    while at < width and points[a, at] * facts[a, SCALE] == points[b, at] * facts[b, SCALE]:
+        at += 1
+    return at < width
 
 
 @kernel
@@ -171,15 +166,19 @@ def average(
     means: np.ndarray,
     mean_facts: np.ndarray,
 ) -> None:
-    """Set each bucket's mean. Its rows are `order[edges[bucket] : edges[bucket + 1]]`."""
+    """Set each bucket's mean, in four bits a value. Its rows are `order[edges[bucket] : edges[bucket + 1]]`."""
     sums = np.empty(width, np.float32)
     for bucket in range(len(means)):
         sums[:] = 0
         for at in range(edges[bucket], edges[bucket + 1]):
             fetch(points, order[min(at + _AHEAD, len(order) - 1)])
             _add_point(sums, points[order[at]], facts[order[at], SCALE] / (edges[bucket + 1] - edges[bucket]))
-        scale, _, length = to_bytes(sums, means[bucket], ZERO - 1, ZERO)
-        mean_facts[bucket, SCALE], mean_facts[bucket, LENGTH] = scale, scale * length
+        mean = means[bucket, :width]
+        scale, squares = to_nibbles(sums, to_bytes(sums, mean, ZERO - 1, ZERO)[2], mean) / 2, 0.0
+        for at in range(width):
+            odd = 2 * (mean[at] - NIBBLE_ZERO)
+            mean[at], squares = ZERO + odd, squares + odd * odd
+        mean_facts[bucket, SCALE], mean_facts[bucket, LENGTH] = scale, scale * np.sqrt(squares)
 
 
 @step
@@ -236,6 +235,9 @@ def hash_point(
             )
         node = forest.roots[table]
         while node >= 0:
+            for child in forest.children[node]:  # each step waits for memory, so fetch two steps ahead
+                for grandchild in forest.children[max(child, 0)]:
+                    fetch(forest.planes, max(grandchild, 0))
             bit = scale * dot(forest.planes, node, hashed, byte_sum) >= forest.offsets[node]
             node = forest.children[node, np.int64(bit)]
         homes[table] = ~node

@@ -1,7 +1,4 @@
-"""The coordinates that tables and sketches work in: centred, masked, rotated at random and rounded to int8.
-
-A *point* is the rotated kept dimensions (`frame.width` bytes), then the rotated masked-out ones
-(`frame.hidden` bytes, which only rescoring reads), then zeros up to a multiple of 64.
+"""The coordinates that tables and sketches work in: centred, masked, projected, and rounded to bytes.
 
 With `x' = x - centre` and `q' = q - along * centre`, a score is, up to a constant for each query,
 
@@ -9,61 +6,52 @@ With `x' = x - centre` and `q' = q - along * centre`, a score is, up to a consta
                                      L2:            bias = -|x'|^2 / 2,            weight = along = 1
 
 so the large part that all vectors of a model share is never approximated.
+
+A vector's *point* is the kept dimensions of `x'`, rotated at random and projected on a random basis of the
+subspace where the rows vary most. What the point leaves out is the vector's *hidden* part.
+
+Behind a mask the frame is *folded*: the subspace is that of the whole vectors, a row's coordinates in it are
+predicted from its kept dimensions by regression, and a query's are taken from all its dimensions.
 """
 
 import numpy as np
 
+from adapter.kernels.coarse import write_copy
+from adapter.kernels.codes import padded, panel_products, to_bytes
 from adapter.kernels.exact import Store, decode, load_some
-from adapter.kernels.isa import dot_bytes
 from adapter.kernels.jit import inline, kernel, step
-from adapter.kernels.record import Floats, Ints, Record, view
-from adapter.kernels.simd import (
-    F32,
-    I8X16,
-    I32,
-    LANES,
-    LINE,
-    U8,
-    U8X16,
-    convert,
-    fma,
-    interleave,
-    largest,
-    load,
-    magnitude,
-    maximum,
-    save,
-    splat,
-    total,
-)
+from adapter.kernels.record import ByteRows, Floats, Record, view
+from adapter.kernels.simd import F32, LANES, fma, interleave, load, save, splat, total
 
-ZERO = 64  # planes and means hold seven bits a value, with this added
-# What is known of a point, by column. SCALE times a byte is a coordinate; SUM adds the kept bytes.
+# What is known of a point, by column: SCALE times a byte is a coordinate, and SUM adds the bytes.
 SCALE, SUM, BIAS, LENGTH, HIDDEN_LENGTH = range(N_FACTS := 5)
-_TINY = np.float32(1e-36)  # smaller values count as zero: their inverse overflows
+_BASIS_ERROR = 0.01  # the basis is rounded, which hides about this share of a squared length too
+
+
+class Basis(Record):
+    panels: ByteRows  # none for the identity
+    scale: float
 
 
 class Frame(Record):
     centre: Floats
     axis: Floats  # the centre at unit length
+    keep: Floats  # 1 for a kept dimension and 0 for the others, padded to `size`; empty without a mask
     signs: Floats  # random, +1 or -1
-    kept: Ints  # empty without a mask
-    dropped: Ints
-    width: int
-    hidden: int
+    basis: Basis  # from the rotated kept dimensions to a point
+    query_basis: Basis  # if folded: from the whole rotated vector
+    leak: float  # if folded: the share of a row's hidden part that is the regression's error
+    size: int  # of a rotated vector: a multiple of 32
+    width: int  # of a point: a multiple of 32
+    hidden: int  # dimensions
     l2: int
 
 
 @inline
-def padded(size: int) -> int:
-    return -(-size // LINE) * LINE
-
-
-@inline
-def rotation_stages(width: int) -> int:
-    """Twice the stages that mix every coordinate with every other, and two more."""
+def rotation_stages(size: int) -> int:
+    """Enough, and an even number, for every coordinate to meet every other twice."""
     stages = 2
-    while 1 << stages // 2 < 2 * width:
+    while 1 << stages // 2 < size:
         stages += 2
     return stages
 
@@ -91,97 +79,90 @@ def _rotate(frame: Frame, x: np.ndarray, spare: np.ndarray) -> None:
         save(x, at, load(F32, x, at) * (1 / (1 << stages // 2)))
 
 
-@inline
-def peak(x: np.ndarray) -> float:
-    """The greatest magnitude."""
-    highs = splat(F32, _TINY)
-    for at in range(0, len(x), LANES):
-        highs = maximum(magnitude(load(F32, x, at)), highs)
-    return largest(highs)
-
-
 @step
-def to_bytes(x: np.ndarray, out: np.ndarray, limit: int, zero: int) -> tuple[float, float, float]:
-    """Round `x` to `zero` plus or minus `limit`. Return the scale, and the bytes' sum and length.
-
-    The scale makes the rounding error perpendicular to `x`, so it hardly affects a query that is near `x`.
-    """
-    gain = np.float32(limit) / peak(x)
-    squares, products, sums, lengths = splat(F32, 0), splat(F32, 0), splat(I32, 0), splat(F32, 0)
-    for at in range(0, len(x), LANES):
-        exact = load(F32, x, at) * gain
-        whole = convert(I32, exact)
-        save(out, at, convert(I8X16, whole + zero))
-        rounded = convert(F32, whole)
-        squares, products = fma(exact, exact, squares), fma(exact, rounded, products)
-        sums, lengths = sums + whole, fma(rounded, rounded, lengths)
-    scale = total(squares) / max(total(products), np.float32(1)) / gain
-    return scale, np.float32(total(sums)), np.sqrt(total(lengths))
+def _project(basis: Basis, x: np.ndarray, scale: float, byte_sum: float, out: np.ndarray) -> None:
+    for panel in range(len(basis.panels)):
+        save(out, LANES * panel, panel_products(basis.panels, panel, x, byte_sum) * (scale * basis.scale))
 
 
 @inline
-def signed_values(codes: np.ndarray, at: int) -> np.ndarray:
-    return convert(F32, load(I8X16, codes, at))
-
-
-@inline
-def seven_bit_values(codes: np.ndarray, row: int, at: int) -> np.ndarray:
-    return convert(F32, load(U8X16, codes, (row, at))) - ZERO
-
-
-@inline
-def dot(codes: np.ndarray, row: int, point: np.ndarray, point_sum: float) -> float:
-    """The product of a row of seven-bit values with the kept bytes of a point, unscaled."""
-    sums = splat(I32, 0)
-    for at in range(0, codes.shape[1], LINE):
-        sums = dot_bytes(sums, load(U8, codes, (row, at)), load(U8, point, at))
-    return np.float32(total(sums) - ZERO * np.int64(point_sum))  # type: ignore[return-value]
-
-
-@inline
-def _gather(x: np.ndarray, dimensions: np.ndarray, out: np.ndarray) -> None:
-    for at in range(len(dimensions)):
-        out[at] = x[np.uint32(dimensions[at])]
-    for at in range(len(dimensions), len(out)):
-        out[at] = 0
+def _hidden_length(frame: Frame, length: float, share: float) -> float:
+    return length * np.sqrt(max(share, 0) + _BASIS_ERROR) if frame.hidden and length else 0.0
 
 
 @step
 def encode(
-    frame: Frame, x: np.ndarray, along: float, spare: np.ndarray, point: np.ndarray, facts: np.ndarray
-) -> None:
-    """Make the point of `x - along * centre`. `spare` holds two points' worth of floats."""
-    d, width, size = len(frame.centre), frame.width, frame.width + frame.hidden
-    rotated, other = spare[:size], spare[len(point) :]
-    centred, bias = other if frame.hidden else rotated, splat(F32, 0)
+    frame: Frame,
+    x: np.ndarray,
+    along: float,
+    spare: np.ndarray,
+    whole: np.ndarray,
+    point: np.ndarray,
+    facts: np.ndarray,
+) -> tuple[float, float, float]:
+    """Make the point of `x - along * centre`, as for a row.
+
+    The whole rotated vector is left in the first of the three rows of `spare`, and as bytes in `whole`.
+    Return what `to_bytes` does for those.
+    """
+    d, size, bias = len(frame.centre), frame.size, splat(F32, 0)
+    rotated, kept, other = spare[0, :size], spare[1, :size], spare[2]
     for at in range(0, size, LANES):
         some = splat(F32, 0)
         if at < d:
             some = load_some(F32, x, at, d - at) - load_some(F32, frame.centre, at, d - at) * along
             bias = fma(some, some * -0.5 if frame.l2 else load_some(F32, frame.axis, at, d - at), bias)
-        save(centred, at, some)
-    if frame.hidden:
-        _gather(centred, frame.kept, rotated[:width])
-        _gather(centred, frame.dropped, rotated[width:])
-        _rotate(frame, rotated[width:], other)
-    _rotate(frame, rotated[:width], other)
-    scale, byte_sum, length = to_bytes(rotated, point, 127, 0)
-    hidden_squares = splat(F32, 0)
-    for at in range(width, size, LANES):
-        some = signed_values(point, at)
-        hidden_squares, byte_sum = fma(some, some, hidden_squares), byte_sum - total(some)
-    hidden = total(hidden_squares)
-    facts[SCALE], facts[SUM], facts[BIAS] = scale, byte_sum, total(bias)
-    facts[LENGTH], facts[HIDDEN_LENGTH] = scale * np.sqrt(max(length**2 - hidden, 0)), scale * np.sqrt(hidden)
+        save(rotated, at, some)
+        if len(frame.keep):
+            save(kept, at, some * load(F32, frame.keep, at))
+    visible = kept if len(frame.keep) else rotated
+    _rotate(frame, visible, other)
+    scale, byte_sum, length = to_bytes(visible, whole, 127, 0)
+    if len(frame.basis.panels):
+        visible = kept[: frame.width]
+        _project(frame.basis, whole, scale, byte_sum, visible)
+    facts[SCALE], facts[SUM], facts[LENGTH] = to_bytes(visible, point, 127, 0)
+    if len(frame.keep):
+        _rotate(frame, rotated, other)
+        scale, byte_sum, length = to_bytes(rotated, whole, 127, 0)
+    share = 1 - (facts[LENGTH] / length) ** 2
+    if len(frame.query_basis.panels):  # the true coordinates stay in `kept`, for `fold_query`
+        errors = splat(F32, 0)
+        _project(frame.query_basis, whole, scale, byte_sum, other)
+        for at in range(0, frame.width, LANES):
+            true, predicted = load(F32, other, at) / length, load(F32, kept, at) / length
+            errors += (predicted - true * 2) * predicted
+            save(kept, at, load(F32, other, at))
+        share = 1 + total(errors)
+    facts[BIAS], facts[HIDDEN_LENGTH] = total(bias), _hidden_length(frame, length, share)
+    return scale, byte_sum, length
+
+
+@inline
+def fold_query(frame: Frame, spare: np.ndarray, length: float, point: np.ndarray, facts: np.ndarray) -> None:
+    """Turn what `encode` made into the point of a query."""
+    if len(frame.query_basis.panels):
+        facts[SCALE], facts[SUM], facts[LENGTH] = to_bytes(spare[1, : frame.width], point, 127, 0)
+        facts[HIDDEN_LENGTH] = _hidden_length(frame, length, 1 - (facts[LENGTH] / length) ** 2)
 
 
 @kernel
 def encode_rows(
-    frame_address: int, store_address: int, first: int, points: np.ndarray, facts: np.ndarray
+    frame_address: int,
+    store_address: int,
+    first: int,
+    points: np.ndarray,
+    facts: np.ndarray,
+    copies: np.ndarray,
 ) -> None:
-    """Make the points of the stored rows from `first` on."""
+    """Make the points of the stored rows from `first` on, and their coarse copies if there is room for any."""
     frame, store = view(Frame, frame_address), view(Store, store_address)
-    x, spare = np.empty(points.shape[1], np.float32), np.empty(2 * points.shape[1], np.float32)
+    size = padded(frame.size)
+    memory = np.empty(4 * size + LANES, np.float32)
+    spare = memory[-np.int64(memory.ctypes.data) % 64 // 4 :][: 4 * size].reshape(4, size)
+    whole, nibbles = np.zeros(size, np.int8), np.empty(size, np.uint8)
     for at in range(len(points)):
-        decode(store, first + at, x)
-        encode(frame, x, 1.0, spare, points[at], facts[at])
+        decode(store, first + at, spare[3])
+        length = encode(frame, spare[3], 1.0, spare, whole, points[at], facts[at])[2]
+        if len(copies):
+            write_copy(spare[0, : frame.size], length, facts[at, BIAS], nibbles, copies[at])

@@ -155,7 +155,9 @@ def _compress(_: Any, mask: Any, values: Vector) -> Any:
 
 
 @intrinsic
-def _count(_: Any, mask: Any) -> Any:
+def count(_: Any, mask: Any) -> Any:
+    """The number of lanes where `mask` holds."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.ctpop(builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), INT64))
 
@@ -164,7 +166,7 @@ def _count(_: Any, mask: Any) -> Any:
 
 def _append_compressed(out: Any, at: int, mask: Any, values: Any) -> int:
     save(out, at, _compress(mask, values))
-    return at + _count(mask)
+    return at + count(mask)
 
 
 def _append_one_by_one(out: Any, at: int, mask: Any, values: Any) -> int:

@@ -24,6 +24,15 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled
 
 
+def keep_loops_as_written(builder: Any) -> None:
+    """Stop LLVM unrolling or vectorising the function being built.
+
+    Its loops are short, or use whole vectors already, so either would only add branches and compile time.
+    """
+    builder.function.attributes.add("optsize")
+    builder.function.attributes.add("noimplicitfloat")
+
+
 # Functions that only kernels call. They allocate nothing, so they count no references.
 step = register_jitable(error_model="numpy", _nrt=False)
 inline = register_jitable(error_model="numpy", _nrt=False, forceinline=True)

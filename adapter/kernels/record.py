@@ -23,6 +23,8 @@ from numba.extending import intrinsic, models, register_model, typeof_impl
 from numba.np.arrayobj import populate_array
 from numba.np.numpy_support import as_dtype
 
+from adapter.kernels.jit import keep_loops_as_written
+
 Bytes = Annotated[np.ndarray, types.uint8[::1]]
 ByteRows = Annotated[np.ndarray, types.uint8[:, ::1]]
 Int8s = Annotated[np.ndarray, types.int8[::1]]
@@ -125,6 +127,7 @@ def _slot(builder: Any, address: Any, word: int, kind: Any) -> Any:
 
 @lower_getattr_generic(Reference)
 def _read(context: Any, builder: Any, reference: Reference, address: Any, name: str) -> Any:
+    keep_loops_as_written(builder)
     word, kind = reference.fields[name]
 
     def constant(word: int, kind: Any = _WORD) -> Any:

@@ -5,78 +5,86 @@ from typing import Any
 import numpy as np
 
 from adapter.kernels.buckets import Buckets, Fit
+from adapter.kernels.estimate import estimate, estimator, measure
 from adapter.kernels.exact import Store, is_live, report, scorable
+from adapter.kernels.frame import HIDDEN_LENGTH, LENGTH
 from adapter.kernels.jit import inline, kernel, step
-from adapter.kernels.probe import closeness, doubt, enqueue, enqueue_best, guess_priorities
-from adapter.kernels.query import MEASURED, SLACK, Plan, Search, Work, as_estimate, begin, measure
+from adapter.kernels.probe import MOST_SORTED, doubt, enqueue, enqueue_best, rank_buckets
+from adapter.kernels.query import UNQUEUED, Plan, Search, Work, as_estimate, begin
 from adapter.kernels.record import view
+from adapter.kernels.scan import fetch_bucket, propose_twins, scan
 from adapter.kernels.select import FIRST, key_row, key_score
-from adapter.kernels.shortlist import (
-    CAPACITY,
-    estimate,
-    estimator,
-    mark_seen,
-    propose_twins,
-    refine,
-    rescore,
-    scan,
-    settle,
-)
+from adapter.kernels.shortlist import CAPACITY, mark_seen, refine, rescore, set_limit, settle
 from adapter.kernels.simd import I32, LANES, bits, load, lowest_bit, save
-from adapter.kernels.sketch import ROWS
+from adapter.kernels.sketch import ROWS, sum_entries
 
 _FIRST_ROUND = 4  # buckets, beside the query's own
 _GROWTH = 3  # each later round adds a third to the buckets probed
+_FAR = 0.65  # at this share of a typical closeness a query's margin has grown to the far one
+_BLIND_MARGIN = 2.5  # more for a query, or the overflow's rows, that the frame may not see at all
 _SWEEP = 0.6  # once the probes amount to this share of a table, scanning the rest of one is quicker
 
 
 @step
-def _probe(search: Search, q: np.ndarray, first: int) -> None:
-    """Scan the buckets queued since `first`."""
-    scan(search, q, search.work.queue[first : search.work.n_probed])
-    refine(search, q)
+def _probe(search: Search, q: np.ndarray, more: int) -> None:
+    """Probe the next `more` buckets, or all that are left."""
+    work = search.work
+    end = work.n_probed + more
+    while work.n_queued < end and enqueue_best(search, min(48 + 4 * work.n_queued, MOST_SORTED)):
+        pass
+    scan(search, q, min(end, work.n_queued))
 
 
 @step
-def _sweep(search: Search, q: np.ndarray) -> None:
-    """Probe all that is left of the first table."""
-    first = search.work.n_probed
-    for bucket in range(search.fit.first_table):
-        if search.work.turns[bucket] >= MEASURED:
+def _probe_only(search: Search, q: np.ndarray, first: int, end: int) -> None:
+    """Drop the queue, and probe the buckets from `first` to `end` that are not probed yet."""
+    work = search.work
+    for bucket in work.queue[work.n_probed : work.n_queued]:
+        work.turns[bucket] = UNQUEUED
+    work.n_queued = work.n_probed
+    for bucket in range(first, end):
+        if work.turns[bucket] == UNQUEUED:
             enqueue(search, bucket)
-    _probe(search, q, first)
+    _probe(search, q, work.n_queued - work.n_probed)
+
+
+@inline
+def _margin(search: Search) -> float:
+    work, plan, frame = search.work, search.plan, search.fit.frame
+    far = min(max((1 - work.closeness / plan.closeness) / (1 - _FAR), 0), 1)
+    margin = plan.near_margin + far * (plan.far_margin - plan.near_margin)
+    if work.facts[
+        HIDDEN_LENGTH
+    ]:  # a random query has as much in each visible dimension as in each hidden one
+        visible = (work.facts[LENGTH] / work.facts[HIDDEN_LENGTH]) ** 2 * frame.hidden / frame.width
+        margin += _BLIND_MARGIN * max(1 - 2 * visible, 0)
+    return margin
 
 
 @step
 def _first_round(search: Search, q: np.ndarray) -> None:
     work, plan = search.work, search.plan
     for bucket in work.own:
+        fetch_bucket(search, bucket)
+    rank_buckets(search)
+    work.margin = _margin(search)
+    for bucket in work.own:
         enqueue(search, bucket)
-    if plan.stop > -np.inf:
-        guess_priorities(search)
-        more = min(plan.probes - work.n_probed, _FIRST_ROUND) if plan.probes else _FIRST_ROUND
-        enqueue_best(search, more, more)
-        work.closeness = closeness(search)
-        far = min(max(2 - 2 * work.closeness / plan.closeness, 0), 1)
-        work.margin = plan.near_margin + far * (plan.far_margin - plan.near_margin)
-    _probe(search, q, 0)
+    _probe(search, q, min(len(work.own) + _FIRST_ROUND, plan.probes or UNQUEUED))
 
 
 @step
 def _next_round(search: Search, q: np.ndarray) -> bool:
     """Probe more buckets. Return False if every row has now been scanned."""
-    first, plan = search.work.n_probed, search.plan
-    more = max(first // _GROWTH, _FIRST_ROUND)
-    if first < plan.probes:
-        more = min(3 * first, plan.probes - first)
-        enqueue_best(search, more, more)
-    elif plan.stop > -np.inf and first < _SWEEP * search.fit.first_table:
-        enqueue_best(search, more, more + more // 4)
-    if search.work.n_probed == first:
-        _sweep(search, q)
-        return False
-    _probe(search, q, first)
-    return True
+    probed, plan = search.work.n_probed, search.plan
+    if probed < plan.probes:
+        _probe(search, q, min(3 * probed, plan.probes - probed))
+    elif plan.stop > -np.inf and probed < _SWEEP * search.fit.first_table:
+        _probe(search, q, max(probed // _GROWTH, _FIRST_ROUND))
+    if search.work.n_probed > probed:
+        return True
+    _probe_only(search, q, 0, search.fit.first_table)
+    return False
 
 
 @step
@@ -84,18 +92,23 @@ def _answer(search: Search, q: np.ndarray) -> None:
     """Fill `work.winners`. Follows `begin`."""
     work, plan, overflow = search.work, search.plan, len(search.fit.sizes)
     _first_round(search, q)
+    propose_twins(search, work.own[0], work.own_word)
+    set_limit(search, q)
     while (work.n_probed < plan.probes or doubt(search) >= plan.stop) and _next_round(search, q):
         pass
     if search.buckets.counts[overflow]:
-        propose_twins(search, overflow)
-        enqueue(search, overflow)
-        _probe(search, q, work.n_probed - 1)
+        refine(search, q)
+        work.margin += _BLIND_MARGIN
+        propose_twins(search, overflow, work.overflow_word)
+        _probe_only(search, q, overflow, overflow + 1)
+    refine(search, q)
     settle(search, q)
     count = 0
     for row in range(len(search.buckets.homes), len(search.store.data)):  # the few rows not hashed yet
         work.rescored[count] = row
         count += is_live(search.store, row)
     rescore(search, q, work.rescored[:count])
+    work.queue[work.n_probed] = -1  # tells Python where the probed buckets end
 
 
 @inline
@@ -118,7 +131,6 @@ def search_tables(
     search, short = _view(store, fit, buckets, plan, work), 0
     for query in range(len(xq)):
         if begin(search, xq[query]):
-            propose_twins(search, search.work.own[0])
             _answer(search, xq[query])
             report(search.store, search.work.winners, D[query], I[query])
         else:
@@ -131,11 +143,11 @@ def search_tables(
 def _begin_without_twins(search: Search, q: np.ndarray) -> bool:
     if not begin(search, q):
         return False
-    work, fresh = search.work, True
-    propose_twins(search, work.own[0])
+    work = search.work
+    propose_twins(search, work.own[0], work.own_word)
     for at in range(work.n_candidates):
         mark_seen(search, work.candidates[at])
-    fresh, work.n_candidates = work.n_candidates < CAPACITY - LANES, 0
+    fresh, work.n_candidates = work.n_candidates < CAPACITY, 0
     return fresh
 
 
@@ -148,12 +160,13 @@ def _margin_needed(search: Search, row: Any, limit: float) -> float:
     while not found:
         block += 1
         found = bits(load(I32, buckets.blocks, (block, len(work.tables) // 2 + ROWS)) == row)
-    measure(search, bucket)
-    scores, errors = estimate(search, estimator(search), bucket, block, block)
+    measure(search, bucket, work.measures[0])
+    entries = sum_entries(buckets.blocks, block, work.tables, block)
+    scores, errors = estimate(search, estimator(search), work.measures[0], block, entries)
     save(work.scores, 0, scores)
     save(work.scores, LANES, errors)
     lane = lowest_bit(found)
-    return (limit - work.scores[lane] - work.measures[bucket, SLACK]) / work.scores[LANES + lane]
+    return (limit - work.scores[lane]) / work.scores[LANES + lane]
 
 
 @kernel
@@ -190,13 +203,14 @@ def rehearse(
             stops[query, place] = np.inf
         _begin_without_twins(usual, q)
         _first_round(usual, q)
+        state.limit = np.inf  # no candidates are needed
         lowest, missing, closenesses[query] = np.inf, True, state.closeness
         while missing:
             lowest, missing = min(lowest, doubt(usual)), False
             for place in range(k):
                 met = False
                 for bucket in homes[truth[place]]:
-                    met |= state.turns[bucket] < MEASURED
+                    met |= state.turns[bucket] < state.n_probed
                 if not met:
                     stops[query, place], missing = lowest, True
             missing = missing and _next_round(usual, q)

@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from adapter.kernels.isa import append
+from adapter.kernels.isa import append, count
 from adapter.kernels.jit import inline, step
 from adapter.kernels.simd import (
     F32,
-    I32,
     I64,
     LANES,
-    convert,
     lane_numbers,
     largest,
     load,
@@ -23,9 +21,9 @@ from adapter.kernels.simd import (
     minimum,
     reinterpret,
     save,
+    shift_in,
     smallest,
     splat,
-    total,
     where,
 )
 
@@ -61,20 +59,25 @@ def clear(ranking: np.ndarray, k: int) -> None:
 
 @inline
 def offer(ranking: np.ndarray, k: int, key: int) -> None:
-    """Insert `key` if it is among the best `k`: each place takes the middle of its key, the one before and `key`."""
-    if key > ranking[FIRST + k - 1]:
-        for at in range(FIRST + (k - 1) // 8 * 8, 0, -8):
-            save(ranking, at, maximum(load(I64, ranking, at), minimum(load(I64, ranking, at - 1), key)))
-            if k > 32 and ranking[at - 1] > key:  # on a short ranking the branch costs more than it saves
-                break
+    """Insert `key` if it is among the best `k`. Each place takes the middle of its key, the last and `key`."""
+    if key <= ranking[FIRST + k - 1]:
+        return
+    at = FIRST + (k - 1) // 8 * 8
+    keys = load(I64, ranking, at)
+    while at:
+        before = load(I64, ranking, at - 8)
+        save(ranking, at, maximum(keys, minimum(shift_in(before, keys), key)))
+        if k > 128 and ranking[at - 1] > key:  # on a short ranking the branch costs more than it saves
+            break
+        at, keys = at - 8, before
 
 
 @inline
 def count_from(values: np.ndarray, n: int, floor: float) -> int:
-    counts = splat(I32, 0)
+    reached = 0
     for at in range(0, n, LANES):
-        counts += convert(I32, load(F32, values, at) >= floor)
-    return total(counts)
+        reached += count(load(F32, values, at) >= floor)
+    return reached
 
 
 @step
@@ -95,16 +98,16 @@ def cutoff(values: np.ndarray, n: int, floor: float, fewest: int, most: int) -> 
         middle = low * np.float32(0.5) + high * np.float32(0.5)
         if not low < middle < high:
             return high if count_from(values, n, high) >= fewest else low
-        count = count_from(values, n, middle)
-        if fewest <= count <= most:
+        reached = count_from(values, n, middle)
+        if fewest <= reached <= most:
             return middle
-        low, high = (low, middle) if count < fewest else (middle, high)
+        low, high = (low, middle) if reached < fewest else (middle, high)
 
 
 @step
 def take(values: np.ndarray, n: int, level: float, places: np.ndarray) -> int:
     """List the places of the values that reach `level`, in order, and return how many. Follows `cutoff`."""
-    count = 0
+    taken = 0
     for at in range(0, n, LANES):
-        count = append(places, count, load(F32, values, at) >= level, lane_numbers() + at)
-    return count
+        taken = append(places, taken, load(F32, values, at) >= level, lane_numbers() + at)
+    return taken

@@ -1,4 +1,4 @@
-"""Narrow the rows of the probed buckets down to the answer: sketches, then coarse copies, then vectors.
+"""Narrow the candidates down to the answer: by their coarse copies, then by their vectors.
 
 At each stage a row goes on if its estimate, plus a margin of standard errors, reaches `work.limit`, the `k`th
 best score known so far. Rows with the highest such bounds go first, because they raise the limit most.
@@ -8,192 +8,37 @@ from typing import Any
 
 import numpy as np
 
-from adapter.kernels.coarse import COPY_BIAS, COPY_ERROR, FACTOR, TILT, copy_product, footer
-from adapter.kernels.exact import is_live, offer_scores, score_rows
-from adapter.kernels.forest import fetch
-from adapter.kernels.frame import HIDDEN_LENGTH
+from adapter.kernels.coarse import read_copy
+from adapter.kernels.codes import NIBBLE_ERROR, fetch
+from adapter.kernels.exact import offer_scores, score_rows
 from adapter.kernels.isa import append
 from adapter.kernels.jit import inline, step
-from adapter.kernels.query import ACROSS, ALONG, BASE, SLACK, Search, as_estimate, measure
-from adapter.kernels.select import FIRST, cutoff, key_score, make_key, offer, take
-from adapter.kernels.simd import F32, I32, LANES, fma, lane_numbers, load, prefetch, splat
-from adapter.kernels.sketch import BIASES, ERROR, FACTORS, HIDDEN, ROWS, hidden_ratio, sum_entries, unpack
+from adapter.kernels.query import Search, as_estimate
+from adapter.kernels.select import FIRST, LOWEST, cutoff, key_score, take
+from adapter.kernels.simd import F32, I32, LANES, load, prefetch
 
-CAPACITY = 4096  # candidates, or finalists, that wait at once
-_AHEAD = 6  # blocks fetched ahead of the one being scanned
-_HIDDEN_ERROR = 1.5  # masked-out dimensions vary together, so their product varies more than chance
+CAPACITY = 4096  # when this many candidates, or finalists, are waiting, they are dealt with
+_AHEAD = 32  # copies fetched ahead of the one being read
 
 
 @inline
-def estimator(search: Search) -> Any:
-    """What `estimate` needs of the query, ready to stay in registers."""
-    work, dropped = search.work, max(len(search.fit.frame.dropped), 1)
-    hidden_error = _HIDDEN_ERROR * work.facts[HIDDEN_LENGTH] * work.gain / np.sqrt(dropped)
-    step, start, weight = np.float32(work.table_step), np.float32(work.table_start), np.float32(work.weight)
-    return step, start, weight, np.float32(hidden_ratio(work.facts)), np.float32(hidden_error)
+def is_seen(search: Search, row: Any) -> bool:
+    return search.work.seen[np.uint32(row >> 3)] >> (row & 7) & 1 == 1
 
 
 @inline
-def estimate(search: Search, query: Any, bucket: int, block: int, ahead: int) -> Any:
-    """The scores of a block's rows, and their standard errors."""
-    step, start, weight, ratio, hidden_error = query
-    blocks, measures, fields = search.buckets.blocks, search.work.measures, len(search.work.tables) // 2
-    signs = fma(sum_entries(blocks, block, search.work.tables, ahead), step, start)
-    factor, tilt = unpack(blocks, block, fields + FACTORS)
-    product = fma(
-        signs, factor, fma(tilt, measures[np.uint32(bucket), ALONG], measures[np.uint32(bucket), BASE])
-    )
-    error = factor * (np.float32(ERROR) * measures[np.uint32(bucket), ACROSS])
-    if search.fit.frame.hidden:  # expect the masked-out parts to have the same cosine as the kept ones
-        hidden, ratios = unpack(blocks, block, fields + HIDDEN)
-        growth = fma(ratios, ratio, 1)
-        product, error = product * growth, fma(hidden, hidden_error, error * growth * 0.7)
-    return fma(load(F32, blocks, (block, fields + BIASES)), weight, product), error
-
-
-@inline
-def _propose(search: Search, n: int, wanted: Any, bounds: Any, block: int) -> int:
-    work, rows = search.work, load(I32, search.buckets.blocks, (block, len(search.work.tables) // 2 + ROWS))
-    append(work.candidate_bounds, n, wanted, bounds)
-    return append(work.candidates, n, wanted, rows)
-
-
-@step
-def scan(search: Search, q: np.ndarray, queue: np.ndarray) -> None:
-    """Make candidates of the rows in measured buckets that may reach the limit."""
-    work, starts, counts = search.work, search.buckets.starts, search.buckets.counts
-    query, margin, limit, n = (
-        estimator(search),
-        np.float32(work.margin),
-        np.float32(work.limit),
-        work.n_candidates,
-    )
-    following = ahead = ahead_end = 0  # a second walk over the blocks, `_AHEAD` in front
-    lead = _AHEAD
-    for bucket in queue:
-        slack, left = work.measures[bucket, SLACK], counts[bucket]
-        for block in range(starts[bucket], starts[bucket] + -(-left // LANES)):
-            while True:
-                ahead += 1
-                if ahead >= ahead_end and following < len(queue):
-                    ahead = starts[queue[following]]
-                    ahead_end, following = ahead + -(-counts[queue[following]] // LANES), following + 1
-                if lead == 0:
-                    break
-                fetch(search.buckets.blocks, ahead)
-                lead -= 1
-            score, error = estimate(search, query, bucket, block, min(ahead, ahead_end - 1))
-            bounds = fma(error, margin, score + slack)
-            n = _propose(search, n, (bounds >= limit) & (lane_numbers() < left), bounds, block)
-            left -= LANES
-            if n >= CAPACITY:
-                work.n_candidates = n
-                refine(search, q)
-                limit, n = np.float32(work.limit), 0
-    work.n_candidates = n
-
-
-@step
-def propose_twins(search: Search, bucket: int) -> None:
-    """Make sure that a row equal to the query is rescored. Its bias is the query's, to the bit."""
-    work, buckets = search.work, search.buckets
-    for first in range(0, buckets.counts[bucket], LANES):
-        block = buckets.starts[bucket] + first // LANES
-        twins = load(F32, buckets.blocks, (block, len(work.tables) // 2 + BIASES)) == work.own_bias
-        if work.n_candidates < CAPACITY - LANES:
-            twins = twins & (lane_numbers() < buckets.counts[bucket] - first)
-            work.n_candidates = _propose(search, work.n_candidates, twins, splat(F32, np.inf), block)
-
-
-@inline
-def mark_seen(search: Search, row: Any) -> bool:
-    """Note that `row` was a candidate, and return whether it is the first time."""
-    seen, byte, bit = search.work.seen, np.uint32(row >> 3), np.uint8(1 << (row & 7))
-    before = seen[byte]
-    seen[byte] = before | bit
-    return before & bit == 0
-
-
-@inline
-def _lead(search: Search, score: float, row: int) -> None:
-    work = search.work
-    offer(work.leaders, search.plan.depth, make_key(score, row))
-    work.limit = max(work.limit, key_score(work.leaders[FIRST + search.plan.k - 1]))
+def mark_seen(search: Search, row: Any) -> None:
+    search.work.seen[np.uint32(row >> 3)] |= np.uint8(1 << (row & 7))
 
 
 @step
 def rescore(search: Search, q: np.ndarray, rows: np.ndarray) -> None:
-    work = search.work
+    work, k = search.work, search.plan.k
+    for row in rows[:4]:
+        fetch(search.store.data, row)
     score_rows(search.store, q, rows, work.scores)
-    offer_scores(work.winners, search.plan.k, work.scores, rows)
-
-
-@step
-def _check_copies(search: Search, q: np.ndarray, places: np.ndarray) -> None:
-    """Make finalists of the candidates at `places` whose coarse copies may reach the limit."""
-    work, homes, copies = search.work, search.buckets.homes, search.buckets.copies
-    if work.n_finalists + len(places) > CAPACITY:
-        settle(search, q)
-    for at in range(-_FETCHED, len(places)):
-        if at + _FETCHED < len(places):
-            row = work.candidates[places[at + _FETCHED]]
-            fetch(copies, row)
-            prefetch(copies, (row, copies.shape[1] - 1))
-            prefetch(homes, (row, 0))
-        if at < 0:
-            continue
-        row, certain = work.candidates[places[at]], work.candidate_bounds[places[at]] == np.inf
-        measure(search, homes[row, 0])
-        measures = work.measures[homes[row, 0]]
-        score = (
-            measures[BASE]
-            + work.weight * footer(copies, row, COPY_BIAS)
-            + measures[ALONG] * footer(copies, row, TILT)
-        )
-        score += (
-            work.scale * footer(copies, row, FACTOR) * copy_product(copies, row, work.halves, work.halves_sum)
-        )
-        error = footer(copies, row, COPY_ERROR) * measures[ACROSS]
-        bound = np.inf if certain else score + search.plan.copy_margin * error + measures[SLACK]
-        work.finalists[work.n_finalists], work.finalist_bounds[work.n_finalists] = row, bound
-        work.n_finalists += bound >= work.limit
-        # The best of many estimates errs high, so the limit comes from lowered ones.
-        _lead(search, score - 0.5 * error - measures[SLACK], row)
-
-
-_FETCHED = 12
-
-
-@step
-def refine(search: Search, q: np.ndarray) -> None:
-    """Take the waiting candidates to their coarse copies or, where there are none, to their vectors."""
-    work, fewest = search.work, search.plan.depth
-    bounds, places = work.candidate_bounds, work.batch
-    while True:
-        floor = np.float32(work.limit)
-        level = cutoff(bounds, work.n_candidates, floor, fewest, 2 * fewest)
-        taken, fresh = take(bounds, work.n_candidates, level, places), 0
-        for at in range(taken):
-            place = places[at]
-            row = work.candidates[place]
-            if mark_seen(search, row) & is_live(search.store, row):
-                places[fresh], fresh = place, fresh + 1
-            else:
-                bounds[place] = -np.inf
-        if len(search.buckets.copies):
-            _check_copies(search, q, places[:fresh])
-        else:
-            for at in range(fresh):
-                work.rescored[at] = work.candidates[places[at]]
-            rescore(search, q, work.rescored[:fresh])
-            for at in range(fresh):
-                _lead(search, as_estimate(work, work.scores[at]), work.rescored[at])
-        if level == floor:
-            break
-        for at in range(fresh):
-            bounds[places[at]] = -np.inf
-        fewest *= 2
-    work.n_candidates = 0
+    offer_scores(work.winners, k, work.scores, rows)
+    work.limit = max(work.limit, as_estimate(work, key_score(work.winners[FIRST + k - 1])))
 
 
 @step
@@ -202,17 +47,82 @@ def settle(search: Search, q: np.ndarray) -> None:
     work, fewest = search.work, search.plan.k
     bounds, rows = work.finalist_bounds, work.rescored
     while True:
-        work.limit = max(work.limit, as_estimate(work, key_score(work.winners[FIRST + search.plan.k - 1])))
         floor = np.float32(work.limit)
         level = cutoff(bounds, work.n_finalists, floor, fewest, fewest + fewest // 4)
         taken = take(bounds, work.n_finalists, level, rows)
         for at in range(taken):
             bounds[rows[at]] = -np.inf
             rows[at] = work.finalists[rows[at]]
-        for at in range(min(taken, 4)):
-            fetch(search.store.data, rows[at])
         rescore(search, q, rows[:taken])
-        if level == floor:
+        if not level > floor:
             break
         fewest *= 2
     work.n_finalists = 0
+
+
+@step
+def _check_copies(search: Search, rows: np.ndarray, bounds: np.ndarray) -> None:
+    """Make finalists of the `rows` whose coarse copies may reach the limit, or whose `bounds` are infinite."""
+    work, copies, k = search.work, search.buckets.copies, search.plan.k
+    error_gain = np.float32(search.plan.copy_margin * NIBBLE_ERROR * work.whole_length)
+    gain, weight, slack = np.float32(work.whole_scale), np.float32(work.weight), np.float32(work.slack)
+    limit, n, lead = np.float32(work.limit), np.uint32(work.n_finalists), min(_AHEAD, len(rows))
+    for at in range(-lead, len(rows)):
+        if at + lead < len(rows):
+            fetch(copies, rows[np.uint32(at + lead)])
+            prefetch(copies, (rows[np.uint32(at + lead)], copies.shape[1] - 1))
+        if at >= 0:
+            product, scale, bias = read_copy(copies, rows[at], work.halves, work.whole_sum)
+            score, margin = gain * scale * product + weight * bias, error_gain * scale + slack
+            bound = bounds[at] if bounds[at] == np.inf else score + margin
+            work.finalists[n], work.finalist_bounds[n], work.finalist_floors[n] = (
+                rows[at],
+                bound,
+                score - margin,
+            )
+            n = np.uint32(n + (bound >= limit))
+    work.n_finalists, work.limit = n, cutoff(work.finalist_floors, np.int64(n), limit, k, k + k // 8)
+
+
+@step
+def _refine_best(search: Search, q: np.ndarray, about: int) -> None:
+    """Take the best waiting candidates to their coarse copies or, where there are none, to their vectors."""
+    work, fresh = search.work, 0
+    bounds, rows, floor = work.candidate_bounds, work.batch, np.float32(work.limit)
+    level = cutoff(bounds, work.n_candidates, floor, about, 2 * about)
+    for at in range(take(bounds, work.n_candidates, level, rows)):
+        place = np.uint32(rows[at])
+        row = work.candidates[place]
+        rows[fresh], work.batch_bounds[fresh], bounds[place] = row, bounds[place], -np.inf
+        fresh += not is_seen(search, row)
+        mark_seen(search, row)
+    if len(search.buckets.copies):
+        _check_copies(search, rows[:fresh], work.batch_bounds)
+    else:
+        rescore(search, q, rows[:fresh])
+    if work.n_finalists >= CAPACITY:
+        settle(search, q)
+    limit, left = np.float32(work.limit), 0
+    for at in range(0, work.n_candidates if level > floor else 0, LANES):
+        some, their_rows = load(F32, bounds, at), load(I32, work.candidates, at)
+        append(bounds, left, some >= limit, some)
+        left = append(work.candidates, left, some >= limit, their_rows)
+    work.n_candidates = left
+
+
+@step
+def set_limit(search: Search, q: np.ndarray) -> None:
+    """Refine just enough candidates to know a limit."""
+    about = search.plan.k + search.plan.k // 4
+    while search.work.n_candidates and search.work.limit == LOWEST:
+        _refine_best(search, q, about)
+        about *= 2
+
+
+@step
+def refine(search: Search, q: np.ndarray) -> None:
+    """Refine all the waiting candidates, best first."""
+    about = 3 * search.plan.k // 2
+    while search.work.n_candidates:
+        _refine_best(search, q, about)
+        about *= 4

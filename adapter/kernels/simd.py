@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from adapter.kernels.jit import keep_loops_as_written
+
 LANES = 16
 LINE = 64  # bytes in a vector, and in a cache line
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
@@ -111,6 +113,7 @@ def _extreme(symbol: str) -> Callable[..., Any]:
 for _name, _op in {"add": "add", "sub": "sub", "mul": "mul", "lshift": "shl", "rshift": "lshr"}.items():
     _define(getattr(operator, _name), _instruction(_op))
     _define(getattr(operator, f"i{_name}"), _instruction(_op))
+_define(operator.truediv, _instruction("div"))
 _define(operator.and_, _instruction("and_"))
 _define(operator.or_, _instruction("or_"))
 for _name, _op in {"lt": "<", "gt": ">", "ge": ">=", "eq": "=="}.items():
@@ -131,6 +134,7 @@ _define(minimum, _extreme("<"))
 
 def pointer(context: Any, builder: Any, kinds: Any, args: Any, target: Any, size: Any = None) -> Any:
     """A pointer to `target` at `array[index]`. Numba's bounds checking covers `size` bytes from there."""
+    keep_loops_as_written(builder)
     array = context.make_array(kinds[0])(context, builder, args[0])
     indexes = cgutils.unpack_tuple(builder, args[1]) if kinds[0].ndim == 2 else [args[1]]
     index_kinds = kinds[1] if kinds[0].ndim == 2 else [kinds[1]]
@@ -314,6 +318,14 @@ def interleave(_: Any, a: Any, b: Any) -> Any:
         return context.make_tuple(builder, pair, halves)
 
     return pair(a, b), emit
+
+
+@intrinsic
+def shift_in(_: Any, before: Any, a: Any) -> Any:
+    """The last lane of `before`, then all but the last of `a`."""
+    return a(before, a), lambda context, builder, _, args: shuffle(
+        builder, *args, range(a.lanes - 1, 2 * a.lanes - 1)
+    )
 
 
 def _fold(builder: Any, vectors: list[Any], combine: Callable[..., Any]) -> Any:

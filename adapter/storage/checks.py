@@ -11,19 +11,20 @@ import numpy as np
 from adapter.index.ids import Labels
 from adapter.index.state import State
 from adapter.kernels import exact
-from adapter.kernels.buckets import Buckets, Fit
+from adapter.kernels.buckets import MEAN_FIELDS, Buckets, Fit
 from adapter.kernels.coarse import FOOTER
+from adapter.kernels.codes import padded
 from adapter.kernels.exact import MAX_SQUARED_LENGTH, Store
 from adapter.kernels.forest import Forest
-from adapter.kernels.frame import N_FACTS, Frame, padded
+from adapter.kernels.frame import N_FACTS, Frame
 from adapter.kernels.simd import LANES
 from adapter.kernels.sketch import block_size
 from adapter.storage.blocks import ROW_FIELD, field_words, occupancy
 from adapter.storage.parts import flattened
 from adapter.tables.calibration import KS, MISSES, QUERIES
 from adapter.tables.fitted import MOST_UNHASHED, FittedTables
-from adapter.tables.fitting import DEFAULT_TABLES, frame_sizes
-from adapter.tables.placing import copy_size
+from adapter.tables.fitting import DEFAULT_TABLES
+from adapter.tables.framing import copy_size, rotated_size, sign_count
 from adapter.tables.recipe import MAX_BITS, Recipe
 from adapter.tables.store import ALL_LIVE, ALL_ROWS, ITEM_SIZES, live_flags, row_size
 from adapter.tables.textbook import DEFAULT_TABLES as TEXTBOOK_TABLES
@@ -104,11 +105,11 @@ def _check_fitted(tables: FittedTables, store: Store, recipe: Recipe) -> None:
     require(fit.first_table == np.count_nonzero(table_of == 0), "numbers of buckets")
     _shaped(
         "means",
-        (fit.mean_sketches, (-(-n_buckets // LANES), block_size(fit.frame.width, 0))),
-        (fit.radii, (n_buckets + LANES,)),
+        (fit.mean_panels, (-(-n_buckets // LANES), 8 * fit.frame.width + MEAN_FIELDS)),
+        (fit.radii, (n_buckets,)),
     )
-    require(_finite_fields(field_words(fit.mean_sketches, fit.frame.width)), "sketches of the means")
-    require(fit.mean_length > 0 and fit.hidden_ratio >= 0 and _within(fit.radii, 0, math.inf), "lengths")
+    require(np.isfinite(fit.mean_panels[:, -MEAN_FIELDS:].view(np.float32)).all(), "means")
+    require(fit.mean_length > 0 and _within(fit.radii, 0, math.inf), "lengths")
     _check_extents(buckets, fit, store)
     hashed, fitted = len(buckets.homes), int(fit.sizes.sum()) // n_tables
     require(_within(fit.sizes, 1, n + 1), "sizes of the buckets")
@@ -122,12 +123,21 @@ def _check_fitted(tables: FittedTables, store: Store, recipe: Recipe) -> None:
 
 
 def _check_frame(frame: Frame, store: Store, kept: np.ndarray) -> None:
-    dropped = np.delete(np.arange(store.d), kept)
-    width, hidden, n_signs = frame_sizes(len(kept), len(dropped))
-    require((frame.width, frame.hidden, frame.l2) == (width, hidden, store.l2), "sizes of the frame")
-    _shaped("frame", (frame.centre, (store.d,)), (frame.axis, (store.d,)), (frame.signs, (n_signs,)))
-    require(np.array_equal(frame.dropped, dropped), "dropped dimensions")
-    require(np.array_equal(frame.kept, kept if hidden else dropped), "kept dimensions")
+    size, width, masked = rotated_size(store.d), frame.width, len(kept) < store.d
+    projected = width < size
+    require(32 <= width <= size and width % 32 == 0 and 0 <= frame.leak <= 1, "sizes of the frame")
+    hidden = store.d - (width if projected else len(kept))
+    require((frame.size, frame.hidden, frame.l2) == (size, hidden, store.l2), "sizes of the frame")
+    panels = width // LANES, LANES * size
+    _shaped(
+        "frame",
+        (frame.centre, (store.d,)),
+        (frame.axis, (store.d,)),
+        (frame.signs, (sign_count(size),)),
+        (frame.basis.panels, panels if projected else (0, 0)),
+        (frame.query_basis.panels, panels if projected and masked else (0, 0)),
+    )
+    require(np.array_equal(frame.keep, np.isin(np.arange(size * masked), kept)), "kept dimensions")
     require((np.abs(frame.signs) == 1).all() and _within(frame.axis, -1.001, 1.001), "axes")
     require(np.square(frame.centre, dtype=float).sum() <= _ROUNDING * MAX_SQUARED_LENGTH, "axes")
 
@@ -160,10 +170,10 @@ def _check_forest(forest: Forest, width: int, n_tables: int, n_buckets: int) -> 
 
 
 def _check_extents(buckets: Buckets, fit: Fit, store: Store) -> None:
-    hashed, each, copy = len(buckets.homes), (len(fit.sizes) + 1,), copy_size(fit, store)
+    hashed, each, copy = len(buckets.homes), (len(fit.sizes) + 1,), copy_size(store)
     _shaped(
         "buckets",
-        (buckets.blocks, (len(buckets.blocks), block_size(fit.frame.width, fit.frame.hidden))),
+        (buckets.blocks, (len(buckets.blocks), block_size(fit.frame.width))),
         (buckets.starts, each),
         (buckets.counts, each),
         (buckets.rooms, each),

@@ -4,13 +4,12 @@ A neighbour is lost if its buckets are not probed, if its sketch underrates it, 
 Each of the three gets a share of the misses allowed. The first two are measured; the last follows from theory.
 """
 
-import os
 from collections.abc import Callable
 from statistics import NormalDist
 
 import numpy as np
 
-from adapter.kernels.probe import strangeness
+from adapter.kernels.probe import PROBE_EXPONENT, strangeness
 from adapter.kernels.query import Plan
 from adapter.kernels.record import FloatRows, Record
 from adapter.kernels.select import LOWEST
@@ -21,16 +20,13 @@ KS = (10, 100)  # rehearsed; a smaller `k` is searched as 10, which finds the ne
 MISSES = np.geomspace(0.001, 0.9, 64)  # the shares of neighbours lost for which settings are kept
 _QUERIES_FOR_K = (QUERIES, QUERIES // 6)  # a longer answer says more, and costs more
 _FEWEST_QUERIES = 24  # with fewer usable rehearsals, a whole table is scanned
-_PROBE_SHARE = float(os.environ.get("PS", 0.7))
-_SKETCH_SHARE = float(
-    os.environ.get("SS", 0.4)
-)  # measured in one table, but most rows are met in both: about half of this is spent
-_BOUND_SHARE = float(
-    os.environ.get("BS", 0.25)
-)  # for margins from theory, which assume that every neighbour ties with the last
-_EXTRA_LEADERS = int(os.environ.get("EL", 10))
+# The shares of the misses allowed that set each stage. They add up to more than one because the last two
+# are bounds: a sketch is judged in one table, though most rows are met in both, and the margin of a coarse
+# copy assumes that every neighbour ties with the last.
+_PROBE_SHARE, _SKETCH_SHARE, _BOUND_SHARE = 0.8, 0.6, 0.4
+_EXTRA_LEADERS = 6
 _THOROUGH_MARGIN = 2.5
-_REHEARSAL_MARGIN = 1.5
+_FAR_EXTRA = 0.8  # the neighbours of a far query may be those whose hidden parts happen to score highest
 _RECALL_OF_FIXED_PROBES = 0.99  # sets the margins when `n_probes` is given
 
 
@@ -40,16 +36,9 @@ class Calibration(Record):
     closeness: float  # of the median query
 
 
-def _plan(
-    k: int,
-    stop: float,
-    margins: tuple[float, float, float],
-    closeness: float = 1e-9,
-    probes: int = 0,
-    floor: float = LOWEST,
-) -> Plan:
-    k = max(k, KS[0])
-    return Plan(k, k + _EXTRA_LEADERS, probes, stop, closeness, *margins, float(floor))
+def _uniform_plan(k: int, stop: float, margin: float, floor: float = LOWEST) -> Plan:
+    """A plan that treats near and far queries alike."""
+    return Plan(k, k + _EXTRA_LEADERS, 0, stop, 1e-9, margin, margin, margin, float(floor))
 
 
 def calibrate(rehearse: Callable[[Plan, Plan, int], tuple[np.ndarray, ...]]) -> Calibration:
@@ -58,8 +47,8 @@ def calibrate(rehearse: Callable[[Plan, Plan, int], tuple[np.ndarray, ...]]) -> 
     margins = np.array([[_bound(miss) for miss in MISSES]] * len(KS), np.float32)
     typical = 1.0
     for row, (k, n) in enumerate(zip(KS, _QUERIES_FOR_K, strict=True)):
-        thorough = _plan(k, -np.inf, (_THOROUGH_MARGIN,) * 3)
-        doubts, needed, closeness = rehearse(thorough, _plan(k, 0, (_REHEARSAL_MARGIN,) * 3), n)
+        thorough = _uniform_plan(k, -np.inf, _THOROUGH_MARGIN)
+        doubts, needed, closeness = rehearse(thorough, _uniform_plan(k, 0, 0), n)
         if len(doubts) >= _FEWEST_QUERIES:
             typical = typical if row else max(float(np.median(closeness)), 1e-3)
             doubts = doubts + strangeness(closeness / typical)[:, None]
@@ -84,12 +73,16 @@ def make_plan(calibration: Calibration, k: int, effort: Effort, n_tables: int, f
     It scans the sketches of a whole table where the rehearsals say nothing about probing: with a floor or a
     filter, and for a higher recall than they could measure.
     """
-    miss = 1 - (_RECALL_OF_FIXED_PROBES if effort.n_probes else effort.recall)
-    bound = _bound(miss * _BOUND_SHARE)
-    near = _setting(calibration.margins, k, miss * _SKETCH_SHARE)
-    if floor > LOWEST or effort.filtered or miss * _PROBE_SHARE < 3 * MISSES[0]:
-        return _plan(k, -np.inf, (max(near, bound), max(near, bound), bound), floor=floor)
+    k, miss = max(k, KS[0]), 1 - (_RECALL_OF_FIXED_PROBES if effort.n_probes else effort.recall)
+    near, bound = _setting(calibration.margins, k, miss * _SKETCH_SHARE), _bound(miss * _BOUND_SHARE)
+    near += max(_bound(miss * _SKETCH_SHARE) - _bound(MISSES[0]), 0)  # past what could be measured
+    if floor > LOWEST:
+        return _uniform_plan(k, -np.inf, max(near, bound), floor)
+    far, probes = near + _FAR_EXTRA, n_tables * (effort.n_probes or 0)
     # Beyond the largest `k` rehearsed, allow for probes that grow in proportion to it.
-    stop = _setting(calibration.stops, k, miss * _PROBE_SHARE) - 0.35 * np.log(max(k / KS[-1], 1))
-    probes = n_tables * (effort.n_probes or 0)
-    return _plan(k, 1e9 if probes else stop, (near, max(near, bound), bound), calibration.closeness, probes)
+    stop = _setting(calibration.stops, k, miss * _PROBE_SHARE) - PROBE_EXPONENT * np.log(max(k / KS[-1], 1))
+    closeness = calibration.closeness
+    if effort.filtered or miss * _PROBE_SHARE < 3 * MISSES[0]:
+        stop, closeness, probes = -np.inf, np.inf, 0  # every query counts as far
+    stop = 1e9 if probes else stop
+    return Plan(k, k + _EXTRA_LEADERS, probes, stop, closeness, near, far, bound, float(floor))

@@ -7,22 +7,22 @@ import numpy as np
 
 from adapter.kernels.buckets import Buckets, Fit
 from adapter.kernels.exact import Store
-from adapter.kernels.frame import BIAS, N_FACTS, SCALE, padded
-from adapter.kernels.query import MEASURED, Plan, Work
+from adapter.kernels.frame import BIAS, SCALE
+from adapter.kernels.query import Plan, Work
 from adapter.kernels.search import rehearse, search_tables
-from adapter.kernels.select import LOWEST, SPARE
-from adapter.kernels.shortlist import CAPACITY
-from adapter.kernels.simd import LANES, LINE
-from adapter.tables.arrays import zeros
+from adapter.kernels.select import LOWEST
+from adapter.kernels.simd import LANES
+from adapter.tables.arrays import extended, zeros
 from adapter.tables.calibration import QUERIES, Calibration, calibrate, make_plan
-from adapter.tables.fitting import Points, encode_points, fit_frame, fit_tables, hash_points
+from adapter.tables.fitting import fit_tables, hash_points
+from adapter.tables.framing import NO_COPIES, Points, copy_size, encode_points, fit_frame
 from adapter.tables.placing import empty_buckets, placed
 from adapter.tables.recipe import Effort, Recipe
+from adapter.tables.scratch import LONGEST_ANSWER, new_work
 from adapter.tables.store import live_flags, search_exactly, vectors
 from adapter.threads import in_parts
 
 FEWEST_ROWS = 2048  # fewer are searched exactly
-LONGEST_ANSWER = 2048  # a larger `k` is searched exactly
 MOST_UNHASHED = 63  # the newest rows are scored exactly until there are more than this
 _ROWS_A_NEIGHBOUR = 40  # with fewer rows than this for each of `k`, an exact scan is quicker
 _GROWTH = 1.5  # refit once the rows have grown by this factor, so that all fits cost three times the last,
@@ -30,25 +30,6 @@ _OVERFLOW_SHARE = 1 / 8  # or this share of them is in the overflow.
 _MISFIT = 1.3  # A new row overflows if it is this many radii from its buckets' means,
 _CROWDED = 2.5  # or one of them has grown by this factor.
 _THREAD_WORTHY = 16  # queries
-
-
-def _new_work(fit: Fit, buckets: Buckets) -> Work:
-    width, size = fit.frame.width, padded(fit.frame.width + fit.frame.hidden)
-    n_buckets, waiting = padded(len(fit.sizes) + 2 * LANES), CAPACITY + 4 * LANES
-    most_rows = int(_GROWTH * (fit.sizes.sum() // len(fit.forest.roots) + QUERIES))
-    lengths = {
-        "spare": 2 * size, "point": size, "shifted": size, "facts": N_FACTS, "sums": 4 * width, "tables": 4 * width,
-        "own": len(fit.forest.roots), "seen": max(most_rows, len(buckets.homes)) // 8 + 2 * LINE,
-        **dict.fromkeys(["turns", "guesses", "priorities", "measured", "queue", "places"], n_buckets),
-        **dict.fromkeys(["candidate_bounds", "candidates", "finalist_bounds", "finalists"], waiting),
-        **dict.fromkeys(["batch", "rescored", "scores"], waiting),
-        **dict.fromkeys(["leaders", "winners"], LONGEST_ANSWER + 4 * SPARE),
-    }  # fmt: skip
-    shapes = {name: (length,) for name, length in lengths.items()} | {
-        "measures": (n_buckets, 4),
-        "halves": (2, padded((width + fit.frame.hidden) // 2)),
-    }
-    return Work(**{name: zeros(shape, Work.dtypes[name]) for name, shape in shapes.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +47,12 @@ class FittedTables:
         """Fit tables to a store whose rows are all live."""
         rng, n = np.random.default_rng(recipe.seed), len(store.data)
         frame = fit_frame(store, recipe.kept, rng)
-        points = encode_points(frame, store, 0)
+        copies = zeros((n + 1, copy_size(store)), np.uint8) if copy_size(store) else NO_COPIES
+        points = encode_points(frame, store, 0, copies)
         held = _distinct_sample(points, min(QUERIES, n // 8), rng)
         fit, homes = fit_tables(frame, points, np.delete(np.arange(n, dtype=np.int32), held), recipe, rng)
         homes[held] = hash_points(fit, Points(points.codes[held], points.facts[held]))[0]
-        buckets = placed(fit, empty_buckets(fit, store), points, homes)
+        buckets = placed(fit, empty_buckets(fit), points, homes, copies)
         xq = vectors(store, held)
         return cls(fit, buckets, calibrate(lambda *plans: _rehearse(store, fit, buckets, xq, *plans)), n)
 
@@ -91,14 +73,15 @@ class FittedTables:
         fit, counts, hashed = self.fit, self.buckets.counts, len(self.buckets.homes)
         if len(store.data) - hashed <= MOST_UNHASHED:
             return self
-        points = encode_points(fit.frame, store, hashed)
+        copies = extended(self.buckets.copies, len(store.data) + 1) if copy_size(store) else NO_COPIES
+        points = encode_points(fit.frame, store, hashed, copies)
         homes, distances = hash_points(fit, points)
         crowded = (
             counts[:-1] + np.bincount(homes.ravel(), minlength=len(fit.sizes)) > _CROWDED * fit.sizes + LANES
         )
         misfits = distances.sum(axis=1) > _MISFIT * fit.radii[homes].sum(axis=1)
         homes[misfits | crowded[homes].any(axis=1)] = len(fit.sizes)
-        return replace(self, buckets=placed(fit, self.buckets, points, homes))
+        return replace(self, buckets=placed(fit, self.buckets, points, homes, copies))
 
     def suits(self, k: int, effort: Effort) -> bool:
         """Whether probing is quicker than an exact scan, and allowed."""
@@ -119,7 +102,7 @@ class FittedTables:
         try:
             work = self._idle.pop()
         except IndexError:
-            work = _new_work(self.fit, self.buckets)
+            work = new_work(self.fit, int(_GROWTH * self.fitted_rows))
         short = search_tables(
             store.address, self.fit.address, self.buckets.address, plan.address, work.address, xq, D, I
         )
@@ -156,7 +139,8 @@ class FittedTables:
         met, private = live_flags(store), replace(self, _idle=[])
         D, I = np.empty((1, 10), np.float32), np.empty((1, 10), np.int64)
         if self.suits(10, effort) and not private.follow(self.plan(10, effort), store, q[None], D, I):
-            probed = private._idle[0].turns < MEASURED
+            work = private._idle[0]
+            probed = work.turns < np.argmax(work.queue < 0)
             met[: len(self.buckets.homes)] &= probed[self.buckets.homes].any(axis=1)
         return np.flatnonzero(met)
 
@@ -176,7 +160,7 @@ def _rehearse(
     closeness, addresses = np.full(len(xq), np.nan), (store.address, fit.address, buckets.address)
 
     def run(s: slice) -> None:
-        work = _new_work(fit, buckets)
+        work = new_work(fit, len(buckets.homes))
         rehearse(
             *addresses,
             (thorough.address, usual.address),

@@ -1,45 +1,23 @@
-"""Fit a frame and hash tables to the stored rows."""
+"""Fit hash tables to points."""
 
 import math
-import os
 from typing import NamedTuple
 
 import numpy as np
 
 from adapter.kernels import forest as kernels
-from adapter.kernels.buckets import Fit, sketch_means
-from adapter.kernels.exact import Store
+from adapter.kernels.buckets import Fit
+from adapter.kernels.codes import ZERO, padded
 from adapter.kernels.forest import Forest
-from adapter.kernels.frame import (
-    BIAS,
-    HIDDEN_LENGTH,
-    LENGTH,
-    N_FACTS,
-    SCALE,
-    Frame,
-    encode_rows,
-    padded,
-    rotation_stages,
-)
-from adapter.kernels.probe import stretch
+from adapter.kernels.frame import BIAS, HIDDEN_LENGTH, LENGTH, N_FACTS, SCALE, Frame
 from adapter.kernels.simd import LANES
-from adapter.kernels.sketch import block_size
-from adapter.tables.arrays import zeros
+from adapter.tables.arrays import aligned, zeros
+from adapter.tables.framing import PART, Points, as_panels
 from adapter.tables.recipe import MAX_BITS, Recipe
-from adapter.tables.store import vectors
 from adapter.threads import in_parts
 
-DEFAULT_TABLES = 2  # a third would not fit in a quarter of the vectors' size
-PART = 256  # rows that are worth a thread
-_CENTRE_SAMPLE = 4096
-_FEWEST_BITS = 128  # in a sketch: vectors of fewer dimensions are spread over this many
-
-
-class Points(NamedTuple):
-    """Rows in a frame's coordinates."""
-
-    codes: np.ndarray
-    facts: np.ndarray
+DEFAULT_TABLES = 2  # more scan fewer rows, but cost as much again to rank
+_SMALLEST_LIMIT, _LIMIT_PER_ROOT = 80, 0.45
 
 
 class _Table(NamedTuple):
@@ -53,41 +31,7 @@ class _Table(NamedTuple):
 
 def bucket_limit(n: int) -> int:
     """The most rows in a bucket. Growing as the root of `n` balances ranking buckets against scanning them."""
-    return int(float(os.environ.get("LEAF", 1)) * max(64, 0.3 * math.sqrt(n)))
-
-
-def frame_sizes(kept: int, dropped: int) -> tuple[int, int, int]:
-    """A frame's `width`, its `hidden`, and how many signs it needs."""
-    width, hidden = max(-(-kept // 32) * 32, _FEWEST_BITS), -(-dropped // 32) * 32
-    return width, hidden, max(width, hidden) // 2 + LANES * rotation_stages(max(width, hidden))
-
-
-def fit_frame(store: Store, kept: np.ndarray, rng: np.random.Generator) -> Frame:
-    sample = vectors(store, rng.choice(len(store.data), min(len(store.data), _CENTRE_SAMPLE), replace=False))
-    lengths = np.einsum("ij,ij->i", sample, sample)
-    ordinary = lengths <= 16 * np.quantile(
-        lengths, 0.9
-    )  # a few huge rows would drag the centre from the rest
-    centre = sample[ordinary].mean(axis=0, dtype=np.float64)
-    axis = centre / (math.sqrt(np.square(centre).sum()) or 1)
-    dropped = np.setdiff1d(np.arange(store.d), kept).astype(np.int32)
-    width, hidden, n_signs = frame_sizes(len(kept), len(dropped))
-    signs = zeros((n_signs,), np.float32)
-    signs[:] = rng.choice([-1, 1], n_signs)
-    kept = kept.astype(np.int32) if hidden else dropped
-    return Frame(
-        centre.astype(np.float32), axis.astype(np.float32), signs, kept, dropped, width, hidden, store.l2
-    )
-
-
-def encode_points(frame: Frame, store: Store, first: int) -> Points:
-    """The points of the rows from `first` on."""
-    n = len(store.data) - first
-    codes, facts = zeros((n, padded(frame.width + frame.hidden)), np.int8), np.empty((n, N_FACTS), np.float32)
-    in_parts(
-        lambda s: encode_rows(frame.address, store.address, first + s.start, codes[s], facts[s]), n, PART
-    )
-    return Points(codes, facts)
+    return max(_SMALLEST_LIMIT, int(_LIMIT_PER_ROOT * math.sqrt(n)))
 
 
 def _split(points: Points, width: int, order: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -187,29 +131,33 @@ def _shift(points: Points, width: int, table: _Table, homes: np.ndarray, out: Po
     in_parts(shift, len(homes), PART)
 
 
+def _mean_panels(forest: Forest, width: int, stretch: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    facts, n = forest.mean_facts[:-1], len(radii)
+    nibbles = np.zeros((-(-n // LANES) * LANES, width // 8, 2, 4), np.uint8)
+    nibbles[:n] = (forest.means[:n, :width].reshape(n, -1, 2, 4) + 15 - ZERO) // 2
+    codes = as_panels((nibbles[:, :, 0] | nibbles[:, :, 1] << 4).reshape(len(nibbles), -1))
+    steps, fields = 2 * facts[:, SCALE], np.zeros((len(nibbles), 4), np.float32)
+    inverse_lengths = steps / np.where(steps > 0, facts[:, LENGTH], 1)
+    fields[:n] = np.column_stack([steps * stretch, facts[:, BIAS], radii, inverse_lengths])
+    return aligned(np.hstack([codes, as_panels(fields.view(np.uint8))]), np.uint8)
+
+
 def fit_tables(
     frame: Frame, points: Points, rows: np.ndarray, recipe: Recipe, rng: np.random.Generator
 ) -> tuple[Fit, np.ndarray]:
     """Fit the tables to `rows` of `points`. Also return an array of homes, in which those rows' are set."""
     forest, homes, first_table = _fit_forest(points, frame.width, rows, recipe, rng)
     fitted, lengths = homes[rows].ravel(), forest.mean_facts[:-1, LENGTH].astype(np.float64)
-    squares = np.square(points.facts[rows][:, [LENGTH, HIDDEN_LENGTH]], dtype=np.float64)
     sizes = np.bincount(fitted)
-    radii = np.sqrt(
-        np.maximum(np.bincount(fitted, squares[:, 0].repeat(homes.shape[1])) / sizes - lengths**2, 0)
+    visible, hidden = (
+        np.bincount(fitted, np.square(points.facts[rows, column], dtype=float).repeat(homes.shape[1])) / sizes
+        for column in (LENGTH, HIDDEN_LENGTH)
     )
-    sketches = zeros((-(-len(sizes) // LANES), block_size(frame.width, 0)), np.uint8)
-    sketch_means(
-        forest.address, frame.width, forest.mean_facts[:-1, SCALE] * stretch(lengths, radii), sketches
-    )
-    kept, hidden = squares.sum(axis=0)
-    mean_length, hidden_ratio = (
-        math.sqrt(np.mean(lengths**2)) or 1.0,
-        min(math.sqrt(hidden / (kept or 1)), 32),
-    )
-    radii = _joined([radii], np.float32, LANES)
+    radii = np.sqrt(np.maximum(visible - lengths**2, 0) + hidden)
+    stretch = np.sqrt(visible) / np.where(lengths > 0, lengths, 1)
+    panels, mean_length = _mean_panels(forest, frame.width, stretch, radii), math.sqrt(visible.mean()) or 1.0
     return Fit(
-        frame, forest, sketches, radii, sizes.astype(np.int32), first_table, mean_length, hidden_ratio
+        frame, forest, panels, radii.astype(np.float32), sizes.astype(np.int32), first_table, mean_length
     ), homes
 
 
@@ -223,7 +171,6 @@ def hash_points(fit: Fit, points: Points) -> tuple[np.ndarray, np.ndarray]:
         len(codes),
         PART,
     )
-    squares = np.square(facts[:, LENGTH, None], dtype=float) + np.square(
-        fit.forest.mean_facts[homes, LENGTH], dtype=float
-    )
+    squares = np.square(facts[:, [LENGTH, HIDDEN_LENGTH]], dtype=float).sum(axis=1, keepdims=True)
+    squares = squares + np.square(fit.forest.mean_facts[homes, LENGTH], dtype=float)
     return homes, np.sqrt(np.maximum(squares - 2 * products, 0))

@@ -3,29 +3,20 @@
 import numpy as np
 
 from adapter.kernels.buckets import Buckets, Fit, list_by_bucket, write_rows
-from adapter.kernels.coarse import FOOTER
-from adapter.kernels.exact import Store
 from adapter.kernels.simd import LANES
 from adapter.kernels.sketch import block_size
 from adapter.tables.arrays import extended, zeros
-from adapter.tables.fitting import PART, Points
+from adapter.tables.framing import NO_COPIES, PART, Points
 from adapter.threads import in_parts
 
-# Narrower or smaller vectors are read about as quickly as a coarse copy, or leave no room for one.
-_COPIES_FROM_D = 320
 
-
-def copy_size(fit: Fit, store: Store) -> int:
-    """The bytes in a coarse copy, or 0 if none are kept."""
-    wanted = store.itemsize == 4 and store.d >= _COPIES_FROM_D
-    return (fit.frame.width + fit.frame.hidden) // 2 + FOOTER if wanted else 0
-
-
-def empty_buckets(fit: Fit, store: Store) -> Buckets:
+def empty_buckets(fit: Fit) -> Buckets:
     nothing = np.zeros(len(fit.sizes) + 1, np.int32)
-    blocks = zeros((0, block_size(fit.frame.width, fit.frame.hidden)), np.uint8)
-    homes, copies = zeros((0, len(fit.forest.roots)), np.int32), zeros((0, copy_size(fit, store)), np.uint8)
-    return Buckets(blocks, nothing, nothing, nothing, homes, copies)
+    blocks, homes = (
+        zeros((0, block_size(fit.frame.width)), np.uint8),
+        zeros((0, len(fit.forest.roots)), np.int32),
+    )
+    return Buckets(blocks, nothing, nothing, nothing, homes, NO_COPIES)
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -33,8 +24,8 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
 
 
-def placed(fit: Fit, old: Buckets, points: Points, homes: np.ndarray) -> Buckets:
-    """Buckets that also hold `points`, as the next rows, in `homes`."""
+def placed(fit: Fit, old: Buckets, points: Points, homes: np.ndarray, copies: np.ndarray) -> Buckets:
+    """Buckets that also hold `points`, as the next rows, in `homes`. `copies` are those of all the rows."""
     added = np.bincount(homes.ravel(), minlength=len(old.counts))
     added[-1] //= homes.shape[1]  # the overflow holds a row once
     counts, starts, rooms = (old.counts + added).astype(np.int32), old.starts.copy(), old.rooms.copy()
@@ -46,13 +37,14 @@ def placed(fit: Fit, old: Buckets, points: Points, homes: np.ndarray) -> Buckets
     blocks[ranges(starts[full], old.rooms[full])] = blocks[ranges(old.starts[full], old.rooms[full])]
     all_homes = extended(old.homes, len(old.homes) + len(homes))
     all_homes[len(old.homes) :] = homes
-    copies = extended(old.copies, len(all_homes) + 1) if old.copies.shape[1] else old.copies
     new = Buckets(blocks, starts, counts, rooms, all_homes, copies)
 
     ends, listed, touched = np.cumsum(added) - added, np.empty(added.sum(), np.int32), np.flatnonzero(added)
     list_by_bucket(homes, ends, listed)
     part = max(PART * len(touched) // len(listed), 1)
     in_parts(
-        lambda s: write_rows(fit.address, new.address, *points, listed, ends, touched[s]), len(touched), part
+        lambda s: write_rows(fit.forest.address, new.address, *points, listed, ends, touched[s]),
+        len(touched),
+        part,
     )
     return new

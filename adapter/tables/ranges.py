@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from adapter.kernels.exact import Store
-from adapter.tables.fitted import LONGEST_ANSWER, FittedTables
+from adapter.tables.fitted import FittedTables
 from adapter.tables.recipe import Effort, Recipe
+from adapter.tables.scratch import LONGEST_ANSWER
 from adapter.tables.store import all_scores
 from adapter.tables.textbook import TextbookTables
 

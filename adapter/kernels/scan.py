@@ -1,0 +1,151 @@
+"""Scan the sketches in buckets, and make candidates of the rows that may be among the best."""
+
+from typing import Any
+
+import numpy as np
+
+from adapter.kernels.codes import fetch
+from adapter.kernels.estimate import estimate, estimator, measure
+from adapter.kernels.exact import is_live
+from adapter.kernels.isa import append
+from adapter.kernels.jit import inline, step
+from adapter.kernels.query import Search
+from adapter.kernels.select import FIRST, key_score, make_key, offer
+from adapter.kernels.shortlist import CAPACITY, is_seen, refine
+from adapter.kernels.simd import (
+    F32,
+    I32,
+    LANES,
+    bits,
+    fma,
+    lane_numbers,
+    load,
+    lowest_bit,
+    prefetch,
+    read,
+    save,
+    splat,
+    where,
+)
+from adapter.kernels.sketch import BIASES, ROWS, sum_entries
+
+AGENDA = 32  # blocks scanned at a time, give or take a bucket
+AHEAD = 16  # blocks fetched ahead of the one being scanned
+_BLOCK, _MEASURE, _LEFT = range(3)  # the rows of `Work.agenda`
+
+
+@inline
+def _propose(search: Search, n: int, wanted: Any, bounds: Any, block: int) -> int:
+    work = search.work
+    append(work.candidate_bounds, n, wanted, bounds)
+    end = append(
+        work.candidates, n, wanted, load(I32, search.buckets.blocks, (block, len(work.tables) // 2 + ROWS))
+    )
+    if not len(search.store.live):
+        return end
+    for at in range(n, end):  # at once, so that a removed row's sketch affects nothing
+        work.candidates[n], work.candidate_bounds[n] = work.candidates[at], work.candidate_bounds[at]
+        n += is_live(search.store, work.candidates[n])
+    return n
+
+
+@inline
+def _update_leaders(search: Search, at: int) -> None:
+    work, depth, rows_at = search.work, search.plan.depth, len(search.work.tables) // 2 + ROWS
+    better = bits(load(F32, work.estimates, (at, 0)) > key_score(work.leaders[FIRST + depth - 1]))
+    while better:
+        lane, better = lowest_bit(better), better & better - 1
+        row = read(np.int32, search.buckets.blocks, (work.agenda[_BLOCK, at], rows_at + 4 * lane))
+        if is_live(search.store, row) and not is_seen(search, row):
+            prefetch(search.buckets.homes, (row, 0))
+            offer(work.leaders, depth, make_key(work.estimates[at, lane], row))
+
+
+@step
+def _scan_agenda(search: Search, q: np.ndarray, n_blocks: int) -> None:
+    """Several short loops, because a processor overlaps their turns far better than those of one long loop."""
+    work, blocks, agenda = search.work, search.buckets.blocks, search.work.agenda
+    estimates, bounds = work.estimates, work.bounds
+    for at in range(n_blocks):
+        save(
+            estimates,
+            (at, 0),
+            sum_entries(blocks, agenda[_BLOCK, at], work.tables, agenda[_BLOCK, at + AHEAD]),
+        )
+    query, margin = estimator(search), np.float32(work.margin)
+    for at in range(n_blocks):
+        measures = work.measures[np.uint32(agenda[_MEASURE, at])]
+        scores, errors = estimate(search, query, measures, agenda[_BLOCK, at], load(F32, estimates, (at, 0)))
+        scores = where(lane_numbers() < agenda[_LEFT, at], scores, -np.inf)
+        save(estimates, (at, 0), scores)
+        save(bounds, (at, 0), fma(errors, margin, scores))
+    limit, last = np.float32(work.limit), key_score(work.leaders[FIRST + search.plan.depth - 1])
+    hits, leading, n_hits, n_leading, n = agenda[_MEASURE], agenda[_LEFT], 0, 0, work.n_candidates
+    for at in range(n_blocks):
+        hits[n_hits] = leading[n_leading] = at
+        n_hits += bits(load(F32, bounds, (at, 0)) >= limit) != 0
+        n_leading += bits(load(F32, estimates, (at, 0)) > last) != 0
+    for at in leading[: n_leading if search.plan.stop > -np.inf else 0]:
+        _update_leaders(search, np.uint32(at))
+    for at in hits[:n_hits]:
+        some = load(F32, bounds, (at, 0))
+        n = _propose(search, n, some >= limit, some, agenda[_BLOCK, np.uint32(at)])
+    work.n_candidates = n
+    if n >= CAPACITY:
+        refine(search, q)
+
+
+@inline
+def _list_ahead(search: Search, turn: int, start: int, left: int, n_blocks: int) -> None:
+    """After the agenda's blocks, list those that will come next, so that they are fetched in time."""
+    work, end = search.work, n_blocks + AHEAD
+    while True:
+        save(work.agenda, (_BLOCK, n_blocks), lane_numbers() + start)
+        n_blocks, turn = n_blocks + max(-(-left // LANES), 0), turn + 1
+        if n_blocks >= end or turn >= work.n_queued:
+            return
+        bucket = np.uint32(work.queue[turn])
+        start, left = search.buckets.starts[bucket], search.buckets.counts[bucket]
+        prefetch(search.fit.forest.mean_facts, (bucket, 0))
+
+
+@step
+def scan(search: Search, q: np.ndarray, end: int) -> None:
+    """Scan the buckets in the queue, from the first not probed up to `end`."""
+    work, buckets, n_blocks, n_measures = search.work, search.buckets, 0, 0
+    for turn in range(work.n_probed, end):
+        bucket = np.uint32(work.queue[turn])
+        start, left = buckets.starts[bucket], np.int64(buckets.counts[bucket])
+        while True:  # list up to 16 blocks at a stroke
+            measure(search, bucket, work.measures[n_measures])
+            save(work.agenda, (_BLOCK, n_blocks), lane_numbers() + start)
+            save(work.agenda, (_MEASURE, n_blocks), splat(I32, n_measures))
+            save(work.agenda, (_LEFT, n_blocks), left - (lane_numbers() << 4))
+            n_blocks, n_measures = n_blocks + min(-(-left // LANES), LANES), n_measures + (left > 0)
+            start, left = start + LANES, left - LANES * LANES
+            if n_blocks >= AGENDA or (left <= 0 and turn == end - 1):
+                _list_ahead(search, turn, start, left, n_blocks)
+                _scan_agenda(search, q, n_blocks)
+                n_blocks = n_measures = 0
+            if left <= 0:
+                break
+    work.n_probed = end
+
+
+@inline
+def fetch_bucket(search: Search, bucket: int) -> None:
+    start = search.buckets.starts[bucket]
+    for block in range(start, start + min(-(-search.buckets.counts[bucket] // LANES), AHEAD)):
+        fetch(search.buckets.blocks, block)
+
+
+@step
+def propose_twins(search: Search, bucket: int, word: int) -> None:
+    """Make sure that a row equal to the query is rescored. Its bias word is the query's, to the bit."""
+    work, buckets = search.work, search.buckets
+    for slot in range(0, buckets.counts[bucket], LANES):
+        block = buckets.starts[bucket] + slot // LANES
+        twins = load(I32, buckets.blocks, (block, len(work.tables) // 2 + BIASES)) == word
+        if work.n_candidates < CAPACITY:
+            twins = twins & (lane_numbers() < buckets.counts[bucket] - slot)
+            work.n_candidates = _propose(search, work.n_candidates, twins, splat(F32, np.inf), block)
