@@ -100,7 +100,7 @@ class RefinedIVF(FaissContender):
         return f"nprobe={effort}, k_factor={shortlist / self.k:.3g}"
 
     def search_all(self, base: np.ndarray) -> np.ndarray:
-        """In parts, as FAISS is about twice as slow when a batch's lookup tables outgrow the cache."""
+        """In parts: one huge batch is slower for IVF-PQ, and crashes FAISS's RaBitQ fast-scan."""
         return np.vstack([self.search(base[start : start + 2_000]) for start in range(0, len(base), 2_000)])
 
 
