@@ -3,6 +3,7 @@
 from adapter.index.hyperplane import IndexHyperplaneLSH
 from adapter.index.masked import IndexMaskedLSH
 from adapter.index.settings import METRIC_INNER_PRODUCT, METRIC_L2
+from adapter.integrations import from_faiss, patch_faiss, to_faiss
 from adapter.mask import DimensionMask
 from adapter.storage import IndexFileError, clone_index, read_index, write_index
 from adapter.threads import get_num_threads, set_num_threads
@@ -15,8 +16,11 @@ __all__ = [
     "IndexHyperplaneLSH",
     "IndexMaskedLSH",
     "clone_index",
+    "from_faiss",
     "get_num_threads",
+    "patch_faiss",
     "read_index",
     "set_num_threads",
+    "to_faiss",
     "write_index",
 ]

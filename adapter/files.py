@@ -12,8 +12,12 @@ from typing import BinaryIO
 @contextmanager
 def replace_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path`, with its permissions, once the block succeeds."""
+    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device must stay one
+        with Path(path).open("wb") as file:
+            yield file
+        return
     target = Path(path).resolve()  # write through a symbolic link, as `open` would
-    draft = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.tmp")
+    draft = target.with_name(f".{target.name[:48]}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:
             if target.exists():

@@ -6,7 +6,7 @@ import numpy as np
 
 from adapter.index.ids import Labels
 from adapter.index.searching import search_among, search_range
-from adapter.index.selectors import selected_rows
+from adapter.index.selectors import allowed_rows, selected_rows
 from adapter.index.settings import Settings
 from adapter.index.state import State, fresh_state, with_rows, without_rows
 from adapter.kernels.exact import normalise, scorable
@@ -87,21 +87,13 @@ class Index(Settings):
         check_total(state.ntotal + len(x))
         return with_rows(state, x, ids, self._recipe) if len(x) else state
 
-    def _allowed_rows(self, state: State, params: Any, allowed: Any) -> np.ndarray | None:
-        if params is not None and not hasattr(params, "sel"):
-            raise ValueError(
-                f"params must be faiss.SearchParameters, got {type(params).__name__}; pass ids as allowed="
-            )
-        rows = [selected_rows(state, s) for s in (getattr(params, "sel", None), allowed) if s is not None]
-        return np.intersect1d(*rows, assume_unique=True) if len(rows) == 2 else rows[0] if rows else None
-
     def _search_rows(
         self, state: State, x: Any, k: int, params: Any, allowed: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         xq = self._vectors(x, True)
         shape = len(xq), whole_number(k, "k", 1, MAX_K)
         D, I = np.empty(shape, np.float32), np.empty(shape, np.int64)
-        rows = None if params is None and allowed is None else self._allowed_rows(state, params, allowed)
+        rows = None if params is None and allowed is None else allowed_rows(state, params, allowed)
         if rows is not None:
             done = search_among(state, self._recipe, xq, D, I, self._effort, rows)
         elif state.tables is None:
@@ -155,9 +147,9 @@ class Index(Settings):
     def range_search(
         self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None
     ) -> tuple[Any, Any, Any]:
-        """The vectors that score strictly better than `thresh`. Query `i` has `D` and `I` at `lims[i]:lims[i + 1]`."""
+        """`(lims, D, I)` of scores strictly better than `thresh`. Query `i`'s are at `lims[i]:lims[i + 1]`."""
         state, xq = self._state, self._checked_vectors(x, True)
-        rows = self._allowed_rows(state, params, allowed)
+        rows = allowed_rows(state, params, allowed)
         lims, D, I = search_range(state, self._recipe, xq, as_radius(thresh), self._effort, rows)
         return like(x, lims), like(x, D), like(x, state.names.of_rows(I))
 
@@ -188,6 +180,10 @@ class Index(Settings):
 
     def reconstruct(self, key: Any, x: Any = None) -> Any:
         """The stored vector with the id `key`: float32 (d,)."""
+        store, names, _, _ = self._state
+        usual = x is None and isinstance(key, (int, np.int64)) and -(2**63) <= key < 2**63
+        if usual and (row := names.last_row(store, int(key))) >= 0:
+            return self._from_stored(vectors(store, np.array([row])))[0]
         if len(ids := as_ids(key, "key")) != 1:
             raise ValueError(f"key must be one id, got {len(ids)}; use reconstruct_batch")
         return as_output(key, x=(self.reconstruct_batch(ids)[0], x))[0]
@@ -223,6 +219,11 @@ class Index(Settings):
         store, names, *_ = self._state
         rows = live_rows(store)
         return vectors(store, rows), names.ids[rows] if isinstance(names, Labels) else None
+
+    def _ids(self) -> np.ndarray:
+        """The id of each stored vector, in order."""
+        store, names, *_ = self._state
+        return names.of_rows(live_rows(store).astype(np.int64))
 
     def check_compatible_for_merge(self, other: Any) -> None:
         """Raise a `RuntimeError` that says why, if `merge_from(other)` would."""

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from adapter.index.kernels import set_bits
 from adapter.index.state import State
-from adapter.kernels.exact import scorable
+from adapter.kernels.exact import Store, scorable
 from adapter.tables import ranges
 from adapter.tables.fitted import FittedTables
 from adapter.tables.recipe import Effort, Recipe
-from adapter.tables.store import live_rows, only, padding, search_exactly
+from adapter.tables.store import changed, live_rows, padding, search_exactly
 from adapter.tables.textbook import TextbookTables
 
 _FEW_ALLOWED = 1 / 16  # when a filter allows less than this share of the rows, scoring them all is quicker
@@ -15,6 +16,12 @@ _FEW_ALLOWED = 1 / 16  # when a filter allows less than this share of the rows, 
 
 def _is_exact(state: State, allowed: np.ndarray) -> bool:
     return state.tables is None or len(allowed) <= _FEW_ALLOWED * state.ntotal
+
+
+def _only(store: Store, rows: np.ndarray) -> Store:
+    """The same vectors, with only `rows` live: a view for one search."""
+    set_bits(rows, live := np.zeros(-(-len(store.data) // 8), np.uint8))
+    return changed(store, store.data, live)
 
 
 def search_among(
@@ -31,8 +38,8 @@ def search_among(
         D[:], I[:] = padding(state.store), -1
         return scorable(xq)
     if state.tables is None or _is_exact(state, allowed) or len(allowed) < I.shape[1]:
-        return search_exactly(state.store, xq, D, I, allowed.astype(np.int32))
-    return state.tables.search(only(state.store, allowed), recipe, xq, D, I, effort._replace(filtered=True))
+        return search_exactly(state.store, xq, D, I, allowed)
+    return state.tables.search(_only(state.store, allowed), recipe, xq, D, I, effort._replace(filtered=True))
 
 
 def search_range(
@@ -43,13 +50,13 @@ def search_range(
     floor = -radius if store.l2 else radius
     hits: list[ranges.Hits] = []
     if allowed is None or not _is_exact(state, allowed):
-        view = store if allowed is None else only(store, allowed)
+        view = store if allowed is None else _only(store, allowed)
         if isinstance(tables, TextbookTables):
             hits, pending = list(ranges.textbook_hits(tables, view, recipe, xq, floor, effort)), pending[:0]
         elif isinstance(tables, FittedTables):
             hits, pending = ranges.fitted_hits(tables, view, xq, floor, effort._replace(filtered=True))
     if len(pending):
-        rows = live_rows(store) if allowed is None else allowed.astype(np.int32)
+        rows = live_rows(store) if allowed is None else allowed
         hits += ranges.exact_hits(store, xq, pending, floor, rows)
     lims, scores, rows = ranges.gathered(hits, len(xq))
     return lims, 0 - scores if store.l2 else scores, rows

@@ -1,26 +1,98 @@
-"""Find the rows that a FAISS `IDSelector`, or a plain array of ids, picks."""
+"""Find the rows that a FAISS `IDSelector`, or a plain array of ids, picks: live, as ascending int32.
 
+FAISS calls a selector once for each row. The common kinds are read directly instead, which for a range or an
+array takes time only for the rows picked.
+"""
+
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from adapter.index.ids import Labels, flagged
 from adapter.index.state import State
-from adapter.tables.store import live_rows
+from adapter.kernels.exact import Store
+from adapter.tables.store import live_flags, live_rows
 from adapter.validation import as_ids
+
+_LOGIC = {"IDSelectorAnd": np.logical_and, "IDSelectorOr": np.logical_or, "IDSelectorXOr": np.logical_xor}
+# An `IDSelectorBatch` can be neither read nor changed, so its rows are kept until the index changes.
+_batches: "weakref.WeakKeyDictionary[Any, tuple[Callable[[], Store | None], np.ndarray]]" = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def allowed_rows(state: State, params: Any, allowed: Any) -> np.ndarray | None:
+    """The rows that both `params.sel` and `allowed` pick, or None if neither is given."""
+    try:
+        selector = params._sp_field_refs["sel"]  # `params.sel` has lost its class
+    except (AttributeError, KeyError):
+        if params is not None and not hasattr(params, "sel"):
+            raise ValueError(
+                f"params must be faiss.SearchParameters, got {type(params).__name__}; pass ids as allowed="
+            ) from None
+        selector = getattr(params, "sel", None)
+    if selector is None:
+        return None if allowed is None else selected_rows(state, allowed)
+    if allowed is None:
+        return selected_rows(state, selector)
+    return flagged(_flags(state, selector) & _flags(state, allowed))
 
 
 def selected_rows(state: State, selector: Any) -> np.ndarray:
-    """The live rows whose ids `selector` picks, ascending."""
-    if hasattr(selector, "is_member"):
-        selector = _members(selector, state.names.of_rows(live_rows(state.store).astype(np.int64)))
-    return state.names.all_rows(state.store, as_ids(selector))
+    store, names, kind = state.store, state.names, type(selector).__name__
+    if kind == "IDSelectorRange":
+        return names.rows_between(store, selector.imin, selector.imax)
+    if not hasattr(selector, "is_member"):
+        return names.rows_among(store, as_ids(selector))
+    if kind == "IDSelectorArray":
+        return names.rows_among(store, _array(selector.ids, selector.n, np.int64))
+    if kind == "IDSelectorBitmap":
+        return names.rows_in_bitmap(store, _array(selector.bitmap, selector.n, np.uint8))
+    if kind == "IDSelectorAll":
+        return live_rows(store)
+    if kind == "IDSelectorNot":
+        return flagged(live_flags(store) ^ _flags(state, _operand(selector, "sel")))
+    if kind in _LOGIC:
+        return flagged(_LOGIC[kind](*(_flags(state, _operand(selector, side)) for side in ("lhs", "rhs"))))
+    if kind != "IDSelectorBatch":
+        return _asked_rows(state, selector)
+    kept = _batches.get(selector)
+    if kept is None or kept[0]() is not store:
+        kept = _batches[selector] = weakref.ref(store), _asked_rows(state, selector)
+    return kept[1]
 
 
-def _members(selector: Any, ids: np.ndarray) -> np.ndarray:
-    """Have FAISS evaluate a selector in bulk, by removing the other ids from an index of no content."""
+def _flags(state: State, selector: Any) -> np.ndarray:
+    flags = np.zeros(len(state.store.data), bool)
+    flags[selected_rows(state, selector)] = True
+    return flags
+
+
+def _array(pointer: Any, n: int, dtype: type) -> np.ndarray:
     import faiss
 
-    holder = faiss.IndexIDMap(faiss.IndexFlatL2(1))
-    holder.add_with_ids(np.zeros((len(ids), 1), np.float32), ids)
+    return faiss.rev_swig_ptr(pointer, n) if n else np.zeros(0, dtype)
+
+
+def _operand(selector: Any, name: str) -> Any:
+    """A selector's operand, with its class if the object that was passed to the constructor is still it."""
+    operand, (given, *_) = getattr(selector, name), getattr(selector, "referenced_objects", [()])
+    return next(
+        (s for s in (given if isinstance(given, tuple) else [given]) if s.this == operand.this), operand
+    )
+
+
+def _asked_rows(state: State, selector: Any) -> np.ndarray:
+    """Have FAISS call a selector for every id, by removing the others from an index of row numbers."""
+    import faiss
+
+    rows, holder = live_rows(state.store), faiss.IndexFlatL2(1)
+    holder.add(rows.view(np.float32)[:, None])
+    if isinstance(state.names, Labels):
+        names = faiss.IndexIDMap(faiss.IndexFlatL2(1))
+        faiss.copy_array_to_vector(state.names.ids.take(rows), names.id_map)
+        selector = faiss.IDSelectorTranslated(names, selector)  # type: ignore[arg-type]
     holder.remove_ids(faiss.IDSelectorNot(selector))
-    return faiss.vector_to_array(holder.id_map)
+    return faiss.vector_to_array(holder.codes).view(np.int32)

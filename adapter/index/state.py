@@ -40,7 +40,7 @@ def fresh_state(store: Store, ids: np.ndarray | None, recipe: Recipe) -> State:
 
 
 def _maintained(state: State, recipe: Recipe) -> State:
-    """`state` with tables that cover all its rows: the old ones extended or, if they no longer fit, new ones."""
+    """`state` with tables that cover all its rows: the old ones extended, if they still fit, or new ones."""
     store, names, ntotal, tables = state
     removed = len(store.data) - ntotal
     if removed <= _REMOVED_SHARE * len(store.data):

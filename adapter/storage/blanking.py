@@ -25,7 +25,7 @@ def _blank_rows(kept: np.ndarray, value: int = 0) -> Blank:
 
 
 def _blank_lanes(tables: FittedTables, live: np.ndarray) -> Blank:
-    """A removed row keeps its number and loses its sketch. An unused lane, which an add may be filling, is zero."""
+    """A removed row keeps only its number. An unused lane, which an add may be filling, becomes zero."""
     filled, width, all_live = occupancy(tables.buckets)[1], tables.fit.frame.width, live.all()
 
     def blank(blocks: np.ndarray, first: int) -> np.ndarray:

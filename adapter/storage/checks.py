@@ -77,7 +77,7 @@ def check_state(state: State, empty: Store, recipe: Recipe) -> None:
         _check_fitted(tables, store, recipe)
     for name, part in flattened(state).items():
         if isinstance(part, float) or (isinstance(part, np.ndarray) and part.dtype.kind == "f"):
-            lowest = -math.inf if name.endswith("stops") else np.finfo(np.float32).min
+            lowest = -math.inf if name.endswith("stops") else float(np.finfo(np.float32).min)
             require(_within(np.asarray(part), lowest, math.inf), f"values of {name}")
 
 
@@ -191,7 +191,7 @@ def _check_extents(buckets: Buckets, fit: Fit, store: Store) -> None:
 
 
 def _finite_fields(words: np.ndarray) -> bool:
-    """A word holds a float32, or two bfloat16. The low half of a float32 can look like NaN, so only the high is checked."""
+    """The high half of each word but the row's is a bfloat16."""
     return bool(np.isfinite(np.delete(words, ROW_FIELD, 1).view(np.float32)).all())
 
 

@@ -5,7 +5,7 @@ import io
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -20,6 +20,7 @@ from adapter.storage.blanking import blanked
 from adapter.storage.checks import check_state, check_vectors, require
 from adapter.storage.container import Reader, write_arrays
 from adapter.storage.parts import VECTORS, assembled, flattened
+from adapter.validation import whole_number
 
 T = TypeVar("T", bound=Index)
 File = str | os.PathLike[str] | BinaryIO
@@ -53,9 +54,21 @@ def _is_path(file: File, method: str) -> bool:
     return False
 
 
-def _check_ours(index: object) -> None:
-    if not isinstance(index, Index):
+def _unwrapped(index: Any) -> tuple[Index, list[Any]]:
+    """An index, and descriptions of the wrappers that `patch_faiss` let FAISS put around it."""
+    if isinstance(index, Index):
+        return index, []
+    if not hasattr(index, "around_faiss"):
         raise TypeError(f"index must be an lsh-adapter index (see from_faiss), got {type(index).__name__}")
+    return index.contents()
+
+
+def _wrapped(index: Index, wrappers: list[Any]) -> Any:
+    if not wrappers:
+        return index
+    from adapter.integrations.wrappers import wrapped  # needs FAISS
+
+    return wrapped(index, wrappers)
 
 
 def _write(index: Index, file: BinaryIO, extras: dict[str, Any]) -> None:
@@ -63,11 +76,14 @@ def _write(index: Index, file: BinaryIO, extras: dict[str, Any]) -> None:
     mask, parts = settings.pop("mask", None), flattened(state)
     arrays = {name: parts.pop(name) for name in list(parts) if isinstance(parts[name], np.ndarray)}
     extras = {"mask": mask and mask.to_dict(), "verbose": bool(index.verbose), **extras}
-    arrays["extras"] = np.frombuffer(json.dumps(extras).encode(), np.uint8)
+    try:
+        arrays["extras"] = np.frombuffer(json.dumps(extras).encode(), np.uint8)
+    except TypeError as error:
+        raise TypeError(f"index.metadata must be a dictionary of JSON values: {error}") from None
     write_arrays(file, {"settings": settings, "numbers": parts}, arrays, blanks)
 
 
-def _read(file: BinaryIO, size: int | None, mapped: bool) -> tuple[Index, dict[str, Any]]:
+def _read(file: BinaryIO, size: int | None, mapped: bool) -> Any:
     reader = Reader(file, size)
     settings, numbers = reader.description["settings"], reader.description["numbers"]
     arrays = reader.arrays(
@@ -80,40 +96,21 @@ def _read(file: BinaryIO, size: int | None, mapped: bool) -> tuple[Index, dict[s
         index = IndexMaskedLSH(DimensionMask.from_dict(extras["mask"]), **settings)
     require(arrays[VECTORS].shape[1:] == index._state.store.data.shape[1:], "vectors")
     check_state(state := assembled(numbers | arrays), index._state.store, index._recipe)
-    index._state, index.metadata, index.verbose = state, extras.get("metadata", {}), extras["verbose"]
-    return index, extras
+    index._state, index.metadata, index.verbose = state, {**extras.get("metadata", {})}, extras["verbose"]
+    return _wrapped(index, extras.get("wrappers", []))
 
 
-def save(index: Index, file: File, **extras: Any) -> None:
-    """`write_index`, with more JSON values for `load` to hand back."""
-    _check_ours(index)
-    extras["metadata"] = index.metadata
-    with _explained("write", file, OSError):
-        if _is_path(file, "write"):
-            with replace_atomically(file) as draft:  # type: ignore[arg-type]
-                _write(index, draft, extras)
-        else:
-            _write(index, file, extras)  # type: ignore[arg-type]
-
-
-def load(file: Any, io_flags: int = 0, mmap: bool = False) -> tuple[Index, dict[str, Any]]:
-    """`read_index`, and the values that `save` was given."""
-    if not _is_path(file, "readinto"):
-        if mmap:
-            raise ValueError("mmap=True needs a path, not an open file")
-        with _explained("read", file, OSError, MemoryError, *_MALFORMED):
-            return _read(file, None, False)
-    with _explained("read", file, OSError, *_MALFORMED), Path(file).open("rb") as opened:
-        size = os.fstat(opened.fileno()).st_size if opened.seekable() else None
-        return _read(opened, size, mmap or bool(io_flags & _FAISS_MMAP_FLAGS))
-
-
-def write_index(index: Index, file: File) -> None:
+def write_index(index: Any, file: File) -> None:
     """Save `index`, with its mask, settings and `metadata`, to a path or an open binary file.
 
     A path is replaced atomically. Other threads may search and change the index meanwhile.
     """
-    save(index, file)
+    index, wrappers = _unwrapped(index)
+    extras = {"metadata": {**index.metadata}, "wrappers": wrappers}
+    with _explained("write", file, OSError):
+        target: Any = file
+        with replace_atomically(target) if _is_path(file, "write") else nullcontext(target) as opened:
+            _write(index, opened, extras)
 
 
 def read_index(file: File, io_flags: int = 0, *, mmap: bool = False) -> Any:
@@ -121,7 +118,15 @@ def read_index(file: File, io_flags: int = 0, *, mmap: bool = False) -> Any:
 
     With `mmap=True`, or FAISS's flags for it, the arrays stay in the file, which is never written to.
     """
-    return load(file, io_flags, mmap)[0]
+    source: Any = file
+    mapped = mmap or bool(whole_number(io_flags, "io_flags", 0, 2**32 - 1) & _FAISS_MMAP_FLAGS)
+    if not _is_path(file, "readinto"):
+        if mmap:
+            raise ValueError("mmap=True needs a path, not an open file")
+        with _explained("read", file, OSError, MemoryError, *_MALFORMED):
+            return _read(source, None, False)
+    with _explained("read", file, OSError, *_MALFORMED), Path(source).open("rb") as opened:
+        return _read(opened, os.fstat(opened.fileno()).st_size if opened.seekable() else None, mapped)
 
 
 def _recast(cls: type[T], index: Index, attributes: dict[str, Any]) -> T:
@@ -139,14 +144,14 @@ def _attributes(index: Index) -> dict[str, Any]:
     return {"metadata": index.metadata, "verbose": index.verbose, **getattr(index, "__dict__", {})}
 
 
-def clone_index(index: T) -> T:
+def clone_index(index: Any) -> Any:
     """An independent copy. It shares memory with `index` until vectors are added to it."""
-    _check_ours(index)
+    index, wrappers = _unwrapped(index)
     clone = _recast(type(index), index, copy.deepcopy(_attributes(index)))
     # A view has no room to grow into, and `index` only ever writes where the clone does not look.
     parts = {name: part[:] if np.ndim(part) else part for name, part in flattened(clone._state).items()}
     clone._state = assembled(parts)
-    return clone
+    return _wrapped(clone, wrappers)
 
 
 def pickled(index: Index) -> tuple[Any, ...]:

@@ -14,6 +14,7 @@ from adapter.tables.store import live_flags
 from adapter.tables.textbook import TextbookTables
 
 VECTORS = "store.data"
+_TABLES = {"fitted": FittedTables, "textbook": TextbookTables}
 
 
 def _fields(cls: Any) -> list[dataclasses.Field]:
@@ -34,10 +35,9 @@ def flattened(state: State) -> dict[str, Any]:
     parts = dict(_leaves(state.store, "store"))
     if isinstance(state.names, Labels):
         parts["ids"] = state.names.ids
-    if state.tables:
-        parts.update(
-            _leaves(state.tables, "fitted" if isinstance(state.tables, FittedTables) else "textbook")
-        )
+    for kind, cls in _TABLES.items():
+        if isinstance(state.tables, cls):
+            parts.update(_leaves(state.tables, kind))
     return parts
 
 
@@ -59,8 +59,8 @@ def assembled(parts: dict[str, Any]) -> State:
     parts, tables = dict(parts), None
     store, ids = _built(Store, "store", parts), parts.pop("ids", None)
     if parts:
-        fitted = next(iter(parts)).startswith("fitted")
-        tables = _built(*((FittedTables, "fitted") if fitted else (TextbookTables, "textbook")), parts)
+        kind = next(iter(parts)).partition(".")[0]
+        tables = _built(_TABLES[kind], kind, parts)
     if parts:
         raise ValueError(f"it holds an unknown part, {next(iter(parts))}")
     removed = np.flatnonzero(~live_flags(store) if len(store.live) else ())

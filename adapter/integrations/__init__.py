@@ -1,0 +1,6 @@
+"""The bridge to FAISS, which is imported only when one of these is called."""
+
+from adapter.integrations.conversion import from_faiss, to_faiss
+from adapter.integrations.patching import patch_faiss
+
+__all__ = ["from_faiss", "patch_faiss", "to_faiss"]

@@ -1,0 +1,138 @@
+"""`patch_faiss`: let FAISS's own functions and wrappers take our indexes."""
+
+import functools
+import io
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from adapter import storage
+from adapter.index.base import Index
+
+_lock = threading.Lock()
+_patches: set["Patch"] = set()
+_originals: list[tuple[Any, str, Any]] = []
+_START = 4  # bytes that tell the formats apart
+
+
+def _is_ours(index: Any) -> bool:
+    from adapter.integrations.wrappers import Wrapper
+
+    return isinstance(index, Index | Wrapper)
+
+
+def _starts_ours(start: bytes) -> bool:
+    """FAISS's files start with four letters, and ours with the length of a short header."""
+    return start[_START - 1 :] == b"\0"
+
+
+class _Stream(io.RawIOBase):
+    """A `faiss.IOWriter` or `IOReader` as a file, from which `start` has been read already."""
+
+    def __init__(self, channel: Any, start: bytes = b"") -> None:
+        self._channel, self._start = channel, start
+
+    def _transfer(self, buffer: Any) -> int:
+        import faiss
+
+        return self._channel(faiss.swig_ptr(np.frombuffer(buffer, np.uint8)), 1, len(buffer))
+
+    def write(self, data: Any) -> int:
+        if not (written := self._transfer(data)):
+            raise OSError("the writer takes no more bytes")
+        return written
+
+    def readinto(self, out: Any) -> int:
+        count = min(len(out), len(self._start))
+        out[:count], self._start = self._start[:count], self._start[count:]
+        return count or self._transfer(out)
+
+
+def _write_index(original: Callable[..., Any], index: Any, file: Any, *flags: int) -> None:
+    import faiss
+
+    if not _is_ours(index):
+        return original(index, file, *flags)
+    return storage.write_index(index, _Stream(file) if isinstance(file, faiss.IOWriter) else file)  # type: ignore[arg-type]
+
+
+def _read_index(original: Callable[..., Any], file: Any, *flags: int) -> Any:
+    import faiss
+
+    if isinstance(file, faiss.IOReader):
+        stream: Any = _Stream(file, start := file.read_bytes(_START))  # type: ignore[attr-defined]
+        if _starts_ours(start):
+            return storage.read_index(stream)
+        if isinstance(file, faiss.VectorIOReader):
+            file.rp -= len(start)  # type: ignore[attr-defined]
+        else:
+            file = faiss.PyCallbackIOReader(stream.read)  # type: ignore[attr-defined]
+    elif isinstance(file, str | os.PathLike) and os.access(file, os.R_OK) and Path(file).is_file():
+        with Path(file).open("rb") as opened:
+            if _starts_ours(opened.read(_START)):
+                return storage.read_index(file, *flags)
+    return original(file, *flags)
+
+
+def _clone_index(original: Callable[..., Any], index: Any) -> Any:
+    return storage.clone_index(index) if _is_ours(index) else original(index)
+
+
+def _downcast_index(original: Callable[..., Any], index: Any) -> Any:
+    return index if _is_ours(index) else original(index)
+
+
+def _construct(original: Callable[..., Any], self: Any, *arguments: Any) -> None:
+    """Only constructors are patched, so FAISS's classes stay what `isinstance` and pickles know."""
+    from adapter.integrations.wrappers import CLASSES
+
+    if not (arguments and _is_ours(arguments[-1]) and type(self).__name__ in CLASSES):
+        return original(self, *arguments)
+    self.__class__ = CLASSES[type(self).__name__]
+    return self.__init__(*arguments)
+
+
+def _replace(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    _originals.append((owner, name, original := getattr(owner, name)))
+    setattr(owner, name, functools.wraps(original)(lambda *arguments: replacement(original, *arguments)))
+
+
+class Patch:
+    """FAISS stays patched until every `Patch` is undone."""
+
+    def undo(self) -> None:
+        """End this patch. Indexes that were wrapped meanwhile keep working."""
+        with _lock:
+            _patches.discard(self)
+            while _originals and not _patches:
+                setattr(*_originals.pop())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.undo()
+
+
+def patch_faiss() -> Patch:
+    """Make FAISS accept our indexes, until `undo()` is called on the result or its `with` block ends.
+
+    This covers `write_index`, `read_index`, `serialize_index`, `deserialize_index`, `clone_index`,
+    `downcast_index`, `IndexIDMap`, `IndexIDMap2` and `IndexPreTransform`. Real indexes are as before.
+    """
+    import faiss
+
+    from adapter.integrations.wrappers import CLASSES
+
+    with _lock:
+        if not _patches:
+            for function in _write_index, _read_index, _clone_index, _downcast_index:
+                _replace(faiss, function.__name__[1:], function)  # serialize_index calls these
+            for name in CLASSES:
+                _replace(getattr(faiss, name), "__init__", _construct)
+        _patches.add(patch := Patch())
+    return patch
