@@ -1,8 +1,13 @@
 """One pool of threads for all kernels, which release the GIL."""
 
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+
+from threadpoolctl import ThreadpoolController
 
 from adapter.validation import whole_number
 
@@ -24,8 +29,12 @@ def _new_pool() -> None:
 _count = _default_count()
 _pool: ThreadPoolExecutor
 _new_pool()
+_blas_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_pool)  # a child has none of its parent's threads
+    os.register_at_fork(
+        before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release
+    )
 
 
 def set_num_threads(n: int) -> None:
@@ -37,6 +46,18 @@ def set_num_threads(n: int) -> None:
 def get_num_threads() -> int:
     """The most threads that an `add` or a `search` uses."""
     return _count
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS's threads would change its rounding and, on a busy machine, spin for far longer than they work."""
+    with _blas_lock, _blas().limit(limits=1):
+        yield
 
 
 def in_parts(task: Callable[[slice], object], n: int, smallest: int, largest: int = 2**62) -> None:

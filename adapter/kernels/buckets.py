@@ -7,11 +7,11 @@ from adapter.kernels.forest import Forest
 from adapter.kernels.frame import Frame
 from adapter.kernels.jit import kernel
 from adapter.kernels.record import ByteRows, Floats, IntRows, Ints, Record, view
-from adapter.kernels.simd import LANES, LINE, save
+from adapter.kernels.simd import LANES, LINE
 from adapter.kernels.sketch import write_sketch
 
 # After the nibbles of a panel of means come 16 float32 of each of these.
-STRETCHED_SCALES, MEAN_BIASES, RADII, INVERSE_LENGTHS, MEAN_FIELDS = range(0, 5 * LINE, LINE)
+STRETCHED_SCALES, MEAN_BIASES, RADII, INVERSE_LENGTHS, MEAN_SQUARES, MEAN_FIELDS = range(0, 6 * LINE, LINE)
 
 
 class Fit(Record):
@@ -23,6 +23,7 @@ class Fit(Record):
     radii: Floats  # for each bucket, the root mean square of its rows' distances from the mean
     sizes: Ints  # for each bucket, the rows it was fitted to
     first_table: int  # buckets in the first table
+    hidden_limit: float  # few fitted rows have a greater ratio of hidden to visible length
     mean_length: float  # root mean square
 
 
@@ -54,7 +55,7 @@ def list_by_bucket(homes: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None
 
 @kernel
 def write_rows(
-    forest_address: int,
+    fit_address: int,
     address: int,
     points: np.ndarray,
     facts: np.ndarray,
@@ -63,8 +64,8 @@ def write_rows(
     some: np.ndarray,
 ) -> None:
     """Write the newest rows, whose points are given, at the ends of the buckets `some`."""
-    forest, buckets = view(Forest, forest_address), view(Buckets, address)
-    first_row, rows_at = len(buckets.homes) - len(points), buckets.blocks.shape[1] - LINE
+    fit, buckets = view(Fit, fit_address), view(Buckets, address)
+    first_row = len(buckets.homes) - len(points)
     for bucket in some:
         for at in range(ends[bucket - 1] if bucket else 0, ends[bucket]):
             ahead = listed[min(at + 6, len(listed) - 1)]
@@ -72,5 +73,6 @@ def write_rows(
             fetch(facts, ahead)
             new, slot = listed[at], buckets.counts[bucket] - ends[bucket] + at
             block = buckets.blocks[buckets.starts[bucket] + slot // LANES]
-            write_sketch(forest, bucket, points[new], facts[new], block, slot % LANES)
-            save(block, rows_at + 4 * (slot % LANES), np.int32(first_row + new))
+            write_sketch(
+                fit.frame, fit.forest, bucket, points[new], facts[new], first_row + new, block, slot % LANES
+            )

@@ -11,7 +11,18 @@ import numpy as np
 from adapter.kernels.isa import AVX512, widen_halves
 from adapter.kernels.jit import inline, kernel, step
 from adapter.kernels.record import ByteRows, Bytes, Record, view
-from adapter.kernels.select import FIRST, SPARE, clear, key_row, key_score, make_key, offer
+from adapter.kernels.select import (
+    FIRST,
+    LOWEST,
+    SPARE,
+    clear,
+    cutoff,
+    key_row,
+    key_score,
+    make_key,
+    offer,
+    take,
+)
 from adapter.kernels.simd import (
     F32,
     F32X4,
@@ -102,7 +113,7 @@ def _four_values(store: Store, rows: Any, column: int, count: int, itemsize: int
 
 
 @inline
-def _four(rows: np.ndarray, at: int, n: int) -> Any:
+def four_from(rows: np.ndarray, at: int, n: int) -> Any:
     """`rows[at : at + 4]`, the last repeated past `n`."""
     return rows[min(at, n - 1)], rows[min(at + 1, n - 1)], rows[min(at + 2, n - 1)], rows[min(at + 3, n - 1)]
 
@@ -113,7 +124,7 @@ def _score_rows(
 ) -> None:
     n, d, zero = len(rows), store.d, splat(F32, 0)
     for at in range(0, n, 4):
-        these, ahead, sums = _four(rows, at, n), _four(rows, at + 4, n), (zero, zero, zero, zero)
+        these, ahead, sums = four_from(rows, at, n), four_from(rows, at + 4, n), (zero, zero, zero, zero)
         for column in range(0, d - LANES + 1, LANES):
             if column * itemsize % LINE == 0:
                 prefetch(store.data, (ahead[0], column * itemsize))
@@ -180,7 +191,7 @@ def _score_block(store: Store, xq: np.ndarray, staged: np.ndarray, rows: np.ndar
     lines = -(-store.data.shape[1] // LINE)
     share = -(-lines * _TILE_QUERIES // len(xq))  # lines of the next rows to fetch during each tile
     for at in range(0, len(rows), 4):
-        these, ahead, line = _four(rows, at, len(rows)), _four(rows, at + 4, len(rows)), 0
+        these, ahead, line = four_from(rows, at, len(rows)), four_from(rows, at + 4, len(rows)), 0
         for place in range(4):
             decode(store, these[place], staged[place])
         for first in range(0, len(xq), _TILE_QUERIES):
@@ -307,9 +318,17 @@ def normalise(x: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def make_keys(scores: np.ndarray, keys: np.ndarray) -> None:
-    """Turn each score into a key whose row is its column, negated so that NumPy sorts the best first."""
+def best_keys(scores: np.ndarray, k: int, keys: np.ndarray) -> None:
+    """For each row of `scores`, keys that include its best `k`, negated so that NumPy sorts the best first.
+
+    A key's row is its score's column. Each row of `scores` ends in 16 spare places.
+    """
+    n, most = scores.shape[1] - LANES, keys.shape[1]
+    places = np.empty(n + LANES, np.int32)
     for query in range(len(scores)):
-        source, target = scores[query], keys[query]
-        for column in range(len(source)):
-            target[column] = ~make_key(source[column], column)
+        level, count, ties = cutoff(scores[query], n, LOWEST, k, most - k), 0, 0
+        for column in places[: take(scores[query], n, level, places)]:
+            ties += scores[query, column] == level
+            if scores[query, column] > level or ties <= k:
+                keys[query, count], count = ~make_key(scores[query, column], column), count + 1
+        keys[query, count:] = np.iinfo(np.int64).max

@@ -12,15 +12,31 @@ from adapter.kernels.codes import (
     to_bytes,
     to_nibbles,
 )
+from adapter.kernels.exact import four_from
 from adapter.kernels.frame import LENGTH, SCALE, SUM
+from adapter.kernels.isa import dot_bytes
 from adapter.kernels.jit import inline, kernel, step
 from adapter.kernels.record import ByteRows, FloatRows, Floats, IntRows, Ints, Record, view
 from adapter.kernels.select import LOWEST, count_from, cutoff
-from adapter.kernels.simd import F32, LANES, fma, load, save, splat, total
+from adapter.kernels.simd import (
+    F32,
+    I32,
+    LANES,
+    LINE,
+    U8,
+    fma,
+    load,
+    prefetch,
+    read,
+    save,
+    splat,
+    total,
+    totals,
+)
 
 _SAMPLE = 2048  # rows that a plane is fitted to, and
 _STEPS = 10  # two-means steps: 256 and 4 cost a fifth more probes
-_AHEAD = 8  # rows fetched ahead of the one in use
+_AHEAD = 24  # rows fetched ahead of the one in use
 # Each table hashes a point less this share of its mean in the table before, so that it tends to
 # split what that one kept together by chance.
 _SHIFT = 0.3
@@ -34,7 +50,7 @@ class Forest(Record):
     children: IntRows  # (nodes, 2): for each bit, the next node, or ~bucket
     roots: Ints  # for each table, a node or ~bucket
     means: ByteRows  # (buckets + 1, padded width), odd, from -15 to 15, plus ZERO; then the overflow's
-    mean_facts: FloatRows  # (buckets + 1, N_FACTS), as for points; BIAS is the mean of the rows'
+    mean_facts: FloatRows  # (buckets + 1, N_FACTS), as for points; BIAS and SQUARE are the rows' means
 
 
 @inline
@@ -48,11 +64,22 @@ def _project(
     points: np.ndarray, facts: np.ndarray, rows: np.ndarray, plane: np.ndarray, out: np.ndarray
 ) -> None:
     """Multiply each of `rows` by the one row of `plane`."""
-    for at in range(len(rows)):
-        if len(rows) > _SAMPLE:
-            fetch(points, rows[min(at + _AHEAD, len(rows) - 1)])
+    n, zero = len(rows), splat(I32, 0)
+    for at in range(0, n, 4):
+        for ahead in range(at + _AHEAD, min(at + _AHEAD + 4, n) if n > _SAMPLE else 0):
+            fetch(points, rows[ahead])
+            prefetch(facts, (rows[ahead], 0))
+        these, a, b, c, d = four_from(rows, at, n), zero, zero, zero, zero
+        for column in range(0, plane.shape[1], LINE):
+            some = load(U8, plane, (0, column))
+            a = dot_bytes(a, some, load(U8, points, (these[0], column)))
+            b = dot_bytes(b, some, load(U8, points, (these[1], column)))
+            c = dot_bytes(c, some, load(U8, points, (these[2], column)))
+            d = dot_bytes(d, some, load(U8, points, (these[3], column)))
+        save(out, at, totals((a, b, c, d)))
+    for at in range(n):  # as `dot` does it, to the bit
         row = np.uint32(rows[at])
-        out[at] = facts[row, SCALE] * dot(plane, 0, points[row], facts[row, SUM])
+        out[at] = facts[row, SCALE] * np.float32(read(np.int32, out, at) - ZERO * np.int64(facts[row, SUM]))
 
 
 @step
@@ -144,6 +171,8 @@ def split_nodes(
             if moved == 0:
                 break
             offset = _bisector(ends, (1 / (m - above), 1 / above), spare, plane)
+            if moved <= m // 64:
+                break
         _project(points, facts, rows, plane, products)
         offsets[node], above = _balance(products, n, offset, max(n // 5, 1))
         zeros = 0

@@ -2,9 +2,10 @@
 
 With `x' = x - centre` and `q' = q - along * centre`, a score is, up to a constant for each query,
 
-    q' . x' + weight * bias(x)       inner product: bias = x' . centre / |centre|, weight = along * |centre|
-                                     L2:            bias = -|x'|^2 / 2,            weight = along = 1
+    q' . x' + weight * bias(x)                 by inner product, with weight = along * |centre|
+    q' . x' + weight * bias(x) + square(x)     by L2, with weight = (along - 1) * |centre|
 
+where `bias(x) = x' . centre / |centre|` and `square(x) = -|x'|^2 / 2`. `along` takes the centre out of the query,
 so the large part that all vectors of a model share is never approximated.
 
 A vector's *point* is the kept dimensions of `x'`, rotated at random and projected on a random basis of the
@@ -24,7 +25,7 @@ from adapter.kernels.record import ByteRows, Floats, Record, view
 from adapter.kernels.simd import F32, LANES, fma, interleave, load, save, splat, total
 
 # What is known of a point, by column: SCALE times a byte is a coordinate, and SUM adds the bytes.
-SCALE, SUM, BIAS, LENGTH, HIDDEN_LENGTH = range(N_FACTS := 5)
+SCALE, SUM, BIAS, SQUARE, LENGTH, HIDDEN_LENGTH = range(N_FACTS := 6)
 _BASIS_ERROR = 0.01  # the basis is rounded, which hides about this share of a squared length too
 
 
@@ -105,13 +106,16 @@ def encode(
     The whole rotated vector is left in the first of the three rows of `spare`, and as bytes in `whole`.
     Return what `to_bytes` does for those.
     """
-    d, size, bias = len(frame.centre), frame.size, splat(F32, 0)
+    d, size, bias, square = len(frame.centre), frame.size, splat(F32, 0), splat(F32, 0)
     rotated, kept, other = spare[0, :size], spare[1, :size], spare[2]
     for at in range(0, size, LANES):
         some = splat(F32, 0)
         if at < d:
             some = load_some(F32, x, at, d - at) - load_some(F32, frame.centre, at, d - at) * along
-            bias = fma(some, some * -0.5 if frame.l2 else load_some(F32, frame.axis, at, d - at), bias)
+            bias, square = (
+                fma(some, load_some(F32, frame.axis, at, d - at), bias),
+                fma(some, some * -0.5, square),
+            )
         save(rotated, at, some)
         if len(frame.keep):
             save(kept, at, some * load(F32, frame.keep, at))
@@ -134,7 +138,8 @@ def encode(
             errors += (predicted - true * 2) * predicted
             save(kept, at, load(F32, other, at))
         share = 1 + total(errors)
-    facts[BIAS], facts[HIDDEN_LENGTH] = total(bias), _hidden_length(frame, length, share)
+    facts[BIAS], facts[SQUARE] = total(bias), total(square) if frame.l2 else 0
+    facts[HIDDEN_LENGTH] = _hidden_length(frame, length, share)
     return scale, byte_sum, length
 
 
@@ -165,4 +170,6 @@ def encode_rows(
         decode(store, first + at, spare[3])
         length = encode(frame, spare[3], 1.0, spare, whole, points[at], facts[at])[2]
         if len(copies):
-            write_copy(spare[0, : frame.size], length, facts[at, BIAS], nibbles, copies[at])
+            write_copy(
+                spare[0, : frame.size], length, facts[at, BIAS], facts[at, SQUARE], nibbles, copies[at]
+            )

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from adapter.kernels.buckets import INVERSE_LENGTHS, MEAN_BIASES, RADII, STRETCHED_SCALES
+from adapter.kernels.buckets import INVERSE_LENGTHS, MEAN_BIASES, MEAN_SQUARES, RADII, STRETCHED_SCALES
 from adapter.kernels.codes import nibble_panel_products
-from adapter.kernels.frame import SCALE, SUM
+from adapter.kernels.frame import LENGTH, SCALE, SUM
 from adapter.kernels.isa import count
 from adapter.kernels.jit import inline, step
 from adapter.kernels.query import Search
@@ -19,12 +19,13 @@ from adapter.kernels.simd import F32, I32, LANES, fma, largest, load, maximum, r
 
 MOST_SORTED = 256  # buckets at once: a key keeps eight bits for its place
 _SPREADS = 0.7  # standard deviations of a bucket's scores that count towards its priority
+_LATER = 26
 PROBE_EXPONENT = 0.35
 
 
 @step
 def rank_buckets(search: Search) -> None:
-    """Set each bucket's product and priority, and the query's closeness."""
+    """Set each bucket's product and priority, and the query's best cosine."""
     fit, work = search.fit, search.work
     panels, width, n = fit.mean_panels, fit.frame.width, len(fit.sizes)
     scale, weight = np.float32(work.facts[SCALE] * work.gain), np.float32(work.weight)
@@ -33,12 +34,14 @@ def rank_buckets(search: Search) -> None:
     for panel in range(len(panels)):  # the fields of lanes past the last bucket are zero
         products = nibble_panel_products(panels, panel, width, work.point, byte_sum) * scale
         biases = load(F32, panels, (panel, fields + MEAN_BIASES)) * weight
+        if fit.frame.l2:
+            biases = fma(load(F32, panels, (panel, fields + MEAN_SQUARES)), np.float32(work.gain), biases)
         scores = fma(products, load(F32, panels, (panel, fields + STRETCHED_SCALES)), biases)
         closest = maximum(products * load(F32, panels, (panel, fields + INVERSE_LENGTHS)), closest)
         save(work.products, LANES * panel, products)
         save(work.priorities, LANES * panel, scores)
         sums, squares = fma(scores, unit, sums), fma(scores * unit, scores * unit, squares)
-    work.closeness = largest(closest) / work.whole_length if work.whole_length else 0.0
+    work.best_cosine = largest(closest) / work.whole_length if work.whole_length else 0.0
     # Rows vary about their mean much as the means vary about the centre, in proportion to their lengths.
     spread = _SPREADS * np.sqrt(max(total(squares) / n - (total(sums) / n) ** 2, 0.0))
     for panel in range(len(panels)):
@@ -71,10 +74,24 @@ def enqueue_best(search: Search, most: int) -> int:
     return taken
 
 
+@step
+def closeness(search: Search) -> float:
+    """How far the query's best bucket stands out from those a few dozen places later in the queue, from 0 to 1.
+
+    The best cosine alone would make every query look close that lies in a narrow cone with some of the rows.
+    """
+    work, facts, others = search.work, search.fit.forest.mean_facts, 0.0
+    later = work.queue[min(_LATER, work.n_queued - 1) : min(_LATER + 8, work.n_queued)]
+    for bucket in later:
+        others += work.products[bucket] * 2 * facts[bucket, SCALE] / max(facts[bucket, LENGTH], 1e-37)
+    others /= len(later) * max(work.whole_length, 1e-30)
+    return min(max(work.best_cosine - others, 0) / max(1 - others, 1e-3), 1)
+
+
 @inline
 def strangeness(relative_closeness: Any) -> Any:
     """The doubt that is added for a query's closeness, as a share of a typical stored row's."""
-    return np.minimum(np.maximum(2.5 * (1.2 - relative_closeness), 0), 1.8)
+    return np.maximum(2.2 * (1.1 - relative_closeness), 0)
 
 
 @step
@@ -94,6 +111,9 @@ def doubt(search: Search) -> float:
         row, first = key_row(work.leaders[FIRST + place]), probed
         for table in range(tables if row >= 0 else 0):
             turn = work.turns[np.uint32(homes[np.uint32(row), table])]
+            turn = (
+                turn or probed
+            )  # the overflow is first. Its rows say that the tables do not serve this query
             first, unprobed = min(first, turn), unprobed + (turn >= probed)
         late += first >= probed // 2
     signs = (unprobed / max(tables - 1, 1) + 2 * late) / depth

@@ -8,7 +8,7 @@ from adapter.kernels.buckets import Buckets, Fit
 from adapter.kernels.coarse import split_bytes
 from adapter.kernels.exact import Store, load_some
 from adapter.kernels.forest import hash_point
-from adapter.kernels.frame import BIAS, SCALE, encode, fold_query
+from adapter.kernels.frame import LENGTH, SCALE, SQUARE, encode, fold_query
 from adapter.kernels.jit import inline, step
 from adapter.kernels.record import Bytes, FloatRows, Floats, Int8Rows, Int8s, IntRows, Ints, Longs, Record
 from adapter.kernels.select import LOWEST, clear
@@ -57,8 +57,8 @@ class Work(Record):
     agenda: (
         IntRows  # for each block being scanned: the block, its row of `measures`, and the rows from there on
     )
-    estimates: FloatRows  # ... its rows' estimates
-    bounds: FloatRows  # ... and those plus the margin
+    estimates: Floats  # ... its rows' estimates
+    bounds: Floats  # ... and those plus the margin
     candidate_bounds: Floats  # rows that their sketches could not rule out
     candidates: Ints
     finalist_bounds: Floats  # rows that their coarse copies could not rule out
@@ -85,9 +85,12 @@ class Work(Record):
     whole_scale: float = 0.0
     whole_sum: float = 0.0
     whole_length: float = 0.0
+    length: float = 0.0  # of the point
+    table_error: float = 0.0  # the variance from rounding the tables' entries, and the tilt
     table_step: float = 0.0
     table_start: float = 0.0
-    closeness: float = 0.0  # the best cosine with a bucket's mean
+    best_cosine: float = 0.0  # with a bucket's mean
+    closeness: float = 0.0
     margin: float = 0.0
     limit: float = 0.0  # a row that cannot reach this is not wanted
 
@@ -125,19 +128,15 @@ def begin(search: Search, q: np.ndarray) -> bool:
     hash_point(fit.forest, work.point, facts, work.spare[2, : frame.width], work.shifted, work.own)
     work.own_word = bias_word(fit.forest, work.own[0], facts)
     work.overflow_word = bias_word(fit.forest, len(fit.sizes), facts)
-    if frame.l2:
-        weight, reach = 1.0, length + fit.mean_length
-        work.exact_start, rounding = -2.0 * facts[BIAS], np.float64(length) * length
-    else:
-        weight = centre = _product(frame.centre, frame.axis)
-        along = _product(q, frame.axis)
-        if centre and abs(along - centre) > 0.3 * length:  # take out as much of the centre as the query holds
-            weight = along
-            scale, byte_sum, length = encode(
-                frame, q, along / centre, work.spare, work.whole, work.point, facts
-            )
-        reach = length + abs(weight)
-        work.exact_start, rounding = -along * centre, reach * centre
+    centre, along = _product(frame.centre, frame.axis), _product(q, frame.axis)
+    distance = -2.0 * facts[SQUARE]
+    work.exact_start, weight = distance if frame.l2 else -along * centre, centre
+    if centre and abs(along - centre) > 0.3 * length:  # take out as much of the centre as the query holds
+        weight = along
+        scale, byte_sum, length = encode(frame, q, along / centre, work.spare, work.whole, work.point, facts)
+    weight -= centre * frame.l2
+    reach = length + abs(weight) + fit.mean_length * frame.l2
+    rounding = reach * centre + distance
     if not 0 < reach < np.inf:
         return False
     fold_query(frame, work.spare, length, work.point, facts)
@@ -146,6 +145,7 @@ def begin(search: Search, q: np.ndarray) -> bool:
     work.whole_scale, work.whole_sum, work.whole_length = scale / reach, byte_sum, length / reach
     step, start = build_tables(work.point, work.sums, work.tables)
     work.table_step, work.table_start = step * facts[SCALE] / reach, start * facts[SCALE] / reach
+    work.length, work.table_error = facts[LENGTH] / reach, work.table_step**2 * frame.width / 16
     split_bytes(work.whole, frame.size // 2, work.halves)
     for at in range(0, len(work.turns), LANES):
         save(work.turns, at, splat(I32, UNQUEUED))

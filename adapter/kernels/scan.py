@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from adapter.kernels.codes import fetch
-from adapter.kernels.estimate import estimate, estimator, measure
+from adapter.kernels.estimate import MARGIN, estimate, estimator, measure
 from adapter.kernels.exact import is_live
 from adapter.kernels.isa import append
 from adapter.kernels.jit import inline, step
 from adapter.kernels.query import Search
-from adapter.kernels.select import FIRST, key_score, make_key, offer
+from adapter.kernels.select import FIRST, cutoff, key_score, make_key, offer
 from adapter.kernels.shortlist import CAPACITY, is_seen, refine
 from adapter.kernels.simd import (
     F32,
@@ -50,15 +50,29 @@ def _propose(search: Search, n: int, wanted: Any, bounds: Any, block: int) -> in
 
 
 @inline
-def _update_leaders(search: Search, at: int) -> None:
+def _last_leader(search: Search, n_blocks: int) -> Any:
+    """The estimate that a row of the agenda needs in order to lead."""
+    work, depth = search.work, search.plan.depth
+    last = key_score(work.leaders[FIRST + depth - 1])
+    if search.plan.stop == -np.inf:
+        return np.float32(np.inf)  # no doubt will be measured
+    if work.n_probed < depth // 2 and not len(
+        search.store.live
+    ):  # early on, most would only push each other out
+        return cutoff(work.estimates, LANES * n_blocks, last, depth + 1, depth + depth // 2)
+    return last
+
+
+@inline
+def _update_leaders(search: Search, at: int, last: float) -> None:
     work, depth, rows_at = search.work, search.plan.depth, len(search.work.tables) // 2 + ROWS
-    better = bits(load(F32, work.estimates, (at, 0)) > key_score(work.leaders[FIRST + depth - 1]))
+    better = bits(load(F32, work.estimates, LANES * at) >= last)
     while better:
         lane, better = lowest_bit(better), better & better - 1
         row = read(np.int32, search.buckets.blocks, (work.agenda[_BLOCK, at], rows_at + 4 * lane))
         if is_live(search.store, row) and not is_seen(search, row):
             prefetch(search.buckets.homes, (row, 0))
-            offer(work.leaders, depth, make_key(work.estimates[at, lane], row))
+            offer(work.leaders, depth, make_key(work.estimates[LANES * at + lane], row))
 
 
 @step
@@ -69,26 +83,28 @@ def _scan_agenda(search: Search, q: np.ndarray, n_blocks: int) -> None:
     for at in range(n_blocks):
         save(
             estimates,
-            (at, 0),
+            LANES * at,
             sum_entries(blocks, agenda[_BLOCK, at], work.tables, agenda[_BLOCK, at + AHEAD]),
         )
-    query, margin = estimator(search), np.float32(work.margin)
+    query = estimator(search)
     for at in range(n_blocks):
         measures = work.measures[np.uint32(agenda[_MEASURE, at])]
-        scores, errors = estimate(search, query, measures, agenda[_BLOCK, at], load(F32, estimates, (at, 0)))
+        scores, errors = estimate(
+            search, query, measures, agenda[_BLOCK, at], load(F32, estimates, LANES * at)
+        )
         scores = where(lane_numbers() < agenda[_LEFT, at], scores, -np.inf)
-        save(estimates, (at, 0), scores)
-        save(bounds, (at, 0), fma(errors, margin, scores))
-    limit, last = np.float32(work.limit), key_score(work.leaders[FIRST + search.plan.depth - 1])
+        save(estimates, LANES * at, scores)
+        save(bounds, LANES * at, fma(errors, measures[MARGIN], scores))
+    limit, last = np.float32(work.limit), _last_leader(search, n_blocks)
     hits, leading, n_hits, n_leading, n = agenda[_MEASURE], agenda[_LEFT], 0, 0, work.n_candidates
     for at in range(n_blocks):
         hits[n_hits] = leading[n_leading] = at
-        n_hits += bits(load(F32, bounds, (at, 0)) >= limit) != 0
-        n_leading += bits(load(F32, estimates, (at, 0)) > last) != 0
-    for at in leading[: n_leading if search.plan.stop > -np.inf else 0]:
-        _update_leaders(search, np.uint32(at))
+        n_hits += bits(load(F32, bounds, LANES * at) >= limit) != 0
+        n_leading += bits(load(F32, estimates, LANES * at) >= last) != 0
+    for at in leading[:n_leading]:
+        _update_leaders(search, np.uint32(at), last)
     for at in hits[:n_hits]:
-        some = load(F32, bounds, (at, 0))
+        some = load(F32, bounds, LANES * at)
         n = _propose(search, n, some >= limit, some, agenda[_BLOCK, np.uint32(at)])
     work.n_candidates = n
     if n >= CAPACITY:

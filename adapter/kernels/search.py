@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from adapter.kernels.buckets import Buckets, Fit
-from adapter.kernels.estimate import estimate, estimator, measure
+from adapter.kernels.estimate import BLIND_MARGIN, estimate, estimator, measure
 from adapter.kernels.exact import Store, is_live, report, scorable
 from adapter.kernels.frame import HIDDEN_LENGTH, LENGTH
 from adapter.kernels.jit import inline, kernel, step
-from adapter.kernels.probe import MOST_SORTED, doubt, enqueue, enqueue_best, rank_buckets
+from adapter.kernels.probe import MOST_SORTED, closeness, doubt, enqueue, enqueue_best, rank_buckets
 from adapter.kernels.query import UNQUEUED, Plan, Search, Work, as_estimate, begin
 from adapter.kernels.record import view
 from adapter.kernels.scan import fetch_bucket, propose_twins, scan
@@ -19,9 +19,9 @@ from adapter.kernels.simd import I32, LANES, bits, load, lowest_bit, save
 from adapter.kernels.sketch import ROWS, sum_entries
 
 _FIRST_ROUND = 4  # buckets, beside the query's own
+_FIRST_SORTED = 64
 _GROWTH = 3  # each later round adds a third to the buckets probed
-_FAR = 0.65  # at this share of a typical closeness a query's margin has grown to the far one
-_BLIND_MARGIN = 2.5  # more for a query, or the overflow's rows, that the frame may not see at all
+_NEAR, _FAR = 0.8, 0.45  # between these shares of a typical closeness, the margin grows to the far one
 _SWEEP = 0.6  # once the probes amount to this share of a table, scanning the rest of one is quicker
 
 
@@ -30,34 +30,34 @@ def _probe(search: Search, q: np.ndarray, more: int) -> None:
     """Probe the next `more` buckets, or all that are left."""
     work = search.work
     end = work.n_probed + more
-    while work.n_queued < end and enqueue_best(search, min(48 + 4 * work.n_queued, MOST_SORTED)):
+    while work.n_queued < end and enqueue_best(search, min(4 * work.n_queued, MOST_SORTED)):
         pass
     scan(search, q, min(end, work.n_queued))
 
 
 @step
-def _probe_only(search: Search, q: np.ndarray, first: int, end: int) -> None:
-    """Drop the queue, and probe the buckets from `first` to `end` that are not probed yet."""
+def _sweep(search: Search, q: np.ndarray) -> None:
+    """Drop the queue, and probe all that is left of the first table."""
     work = search.work
     for bucket in work.queue[work.n_probed : work.n_queued]:
         work.turns[bucket] = UNQUEUED
     work.n_queued = work.n_probed
-    for bucket in range(first, end):
+    for bucket in range(search.fit.first_table):
         if work.turns[bucket] == UNQUEUED:
             enqueue(search, bucket)
-    _probe(search, q, work.n_queued - work.n_probed)
+    scan(search, q, work.n_queued)
 
 
 @inline
 def _margin(search: Search) -> float:
     work, plan, frame = search.work, search.plan, search.fit.frame
-    far = min(max((1 - work.closeness / plan.closeness) / (1 - _FAR), 0), 1)
+    far = min(max((_NEAR - work.closeness / plan.closeness) / (_NEAR - _FAR), 0), 1)
     margin = plan.near_margin + far * (plan.far_margin - plan.near_margin)
     if work.facts[
         HIDDEN_LENGTH
     ]:  # a random query has as much in each visible dimension as in each hidden one
         visible = (work.facts[LENGTH] / work.facts[HIDDEN_LENGTH]) ** 2 * frame.hidden / frame.width
-        margin += _BLIND_MARGIN * max(1 - 2 * visible, 0)
+        margin += BLIND_MARGIN * max(1 - 2 * visible, 0)
     return margin
 
 
@@ -67,10 +67,15 @@ def _first_round(search: Search, q: np.ndarray) -> None:
     for bucket in work.own:
         fetch_bucket(search, bucket)
     rank_buckets(search)
-    work.margin = _margin(search)
+    enqueue(search, len(search.fit.sizes))
     for bucket in work.own:
         enqueue(search, bucket)
-    _probe(search, q, min(len(work.own) + _FIRST_ROUND, plan.probes or UNQUEUED))
+    first = work.n_queued + _FIRST_ROUND
+    enqueue_best(search, _FIRST_SORTED)
+    work.closeness = closeness(search)
+    work.margin = _margin(search)
+    _probe(search, q, min(first, plan.probes or first))
+    set_limit(search, q)
 
 
 @step
@@ -83,24 +88,19 @@ def _next_round(search: Search, q: np.ndarray) -> bool:
         _probe(search, q, max(probed // _GROWTH, _FIRST_ROUND))
     if search.work.n_probed > probed:
         return True
-    _probe_only(search, q, 0, search.fit.first_table)
+    _sweep(search, q)
     return False
 
 
 @step
 def _answer(search: Search, q: np.ndarray) -> None:
     """Fill `work.winners`. Follows `begin`."""
-    work, plan, overflow = search.work, search.plan, len(search.fit.sizes)
-    _first_round(search, q)
+    work, plan = search.work, search.plan
     propose_twins(search, work.own[0], work.own_word)
-    set_limit(search, q)
+    propose_twins(search, len(search.fit.sizes), work.overflow_word)
+    _first_round(search, q)
     while (work.n_probed < plan.probes or doubt(search) >= plan.stop) and _next_round(search, q):
         pass
-    if search.buckets.counts[overflow]:
-        refine(search, q)
-        work.margin += _BLIND_MARGIN
-        propose_twins(search, overflow, work.overflow_word)
-        _probe_only(search, q, overflow, overflow + 1)
     refine(search, q)
     settle(search, q)
     count = 0
@@ -179,12 +179,13 @@ def rehearse(
     xq: np.ndarray,
     stops: np.ndarray,
     margins: np.ndarray,
-    closenesses: np.ndarray,
+    notes: np.ndarray,
 ) -> None:
     """Use stored rows as queries, each leaving itself and its copies out.
 
     The first plan finds the true neighbours, and the second probes until it has met them all. For each
-    neighbour, note the highest `stop` and the lowest margin that would have found it.
+    neighbour, note the highest `stop` and the lowest margin that would have found it. `notes` gets each
+    query's closeness, and its probes as a share of those after which a whole table is scanned.
     """
     thorough, usual = _view(store, fit, buckets, plans[0], work), _view(store, fit, buckets, plans[1], work)
     state, homes, k = usual.work, usual.buckets.homes, stops.shape[1]
@@ -204,7 +205,7 @@ def rehearse(
         _begin_without_twins(usual, q)
         _first_round(usual, q)
         state.limit = np.inf  # no candidates are needed
-        lowest, missing, closenesses[query] = np.inf, True, state.closeness
+        lowest, missing, notes[query, 0] = np.inf, True, state.closeness
         while missing:
             lowest, missing = min(lowest, doubt(usual)), False
             for place in range(k):
@@ -214,3 +215,4 @@ def rehearse(
                 if not met:
                     stops[query, place], missing = lowest, True
             missing = missing and _next_round(usual, q)
+        notes[query, 1] = state.n_probed / (_SWEEP * usual.fit.first_table)

@@ -72,8 +72,11 @@ def _check_copies(search: Search, rows: np.ndarray, bounds: np.ndarray) -> None:
             fetch(copies, rows[np.uint32(at + lead)])
             prefetch(copies, (rows[np.uint32(at + lead)], copies.shape[1] - 1))
         if at >= 0:
-            product, scale, bias = read_copy(copies, rows[at], work.halves, work.whole_sum)
-            score, margin = gain * scale * product + weight * bias, error_gain * scale + slack
+            product, scale, bias, square = read_copy(copies, rows[at], work.halves, work.whole_sum)
+            score, margin = (
+                gain * scale * product + weight * bias + np.float32(work.gain) * square,
+                error_gain * scale + slack,
+            )
             bound = bounds[at] if bounds[at] == np.inf else score + margin
             work.finalists[n], work.finalist_bounds[n], work.finalist_floors[n] = (
                 rows[at],

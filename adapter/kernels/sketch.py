@@ -10,6 +10,7 @@ A *block* holds 16 sketches:
     16 words            f (bfloat16), tilt (8 bits), the hidden length over the point's (8 bits)
     16 words            the bias less the bucket's (bfloat16), the point's length (bfloat16)
     16 int32            the row
+    16 float32          for L2 only: the square
 """
 
 from typing import Any
@@ -18,7 +19,7 @@ import numpy as np
 
 from adapter.kernels.codes import four_bytes, high_nibbles, low_nibbles, seven_bit_values, signed_values
 from adapter.kernels.forest import Forest
-from adapter.kernels.frame import BIAS, HIDDEN_LENGTH, LENGTH, SCALE
+from adapter.kernels.frame import BIAS, HIDDEN_LENGTH, LENGTH, SCALE, SQUARE, Frame
 from adapter.kernels.isa import add_quarters, dot_bytes, look_up
 from adapter.kernels.jit import inline, step
 from adapter.kernels.simd import (
@@ -44,7 +45,7 @@ from adapter.kernels.simd import (
     where,
 )
 
-FACTORS, BIASES, ROWS, FIELDS = range(0, 4 * LINE, LINE)  # where each field starts after the signs; the end
+FACTORS, BIASES, ROWS, SQUARES = range(0, 4 * LINE, LINE)  # where each field starts after the signs
 ERROR = 0.603  # sqrt(1 - 2 / pi)
 BFLOAT16_ERROR = 2.0**-8
 TILT_STEP, TILT_ZERO = 1 / 32, 128
@@ -53,8 +54,8 @@ RATIO_STEP = 1 / 2048  # of the square of its byte
 _BITS = np.array([2 * (value >> bit & 1) for value in range(16) for bit in range(4)], np.uint8)
 
 
-def block_size(width: int) -> int:
-    return 2 * width + FIELDS
+def block_size(frame: Frame) -> int:
+    return 2 * frame.width + SQUARES + LINE * frame.l2
 
 
 @inline
@@ -83,14 +84,16 @@ def unpack(blocks: np.ndarray, block: int, fields: int) -> Any:
 
 @step
 def write_sketch(
-    forest: Forest, bucket: int, point: np.ndarray, facts: np.ndarray, block: np.ndarray, lane: int
+    frame: Frame,
+    forest: Forest,
+    bucket: int,
+    point: np.ndarray,
+    facts: np.ndarray,
+    row: int,
+    block: np.ndarray,
+    lane: int,
 ) -> None:
-    """Write all of a point's sketch but its row."""
-    width, scale, length = (
-        (len(block) - FIELDS) // 2,
-        forest.mean_facts[bucket, SCALE],
-        forest.mean_facts[bucket, LENGTH],
-    )
+    width, scale, length = frame.width, forest.mean_facts[bucket, SCALE], forest.mean_facts[bucket, LENGTH]
     unit = max(facts[SCALE], scale, np.float32(1e-37))  # squares in these units neither overflow nor vanish
     sizes = squares = along = signs_along = splat(F32, 0)
     for at in range(0, width, LANES):
@@ -107,6 +110,9 @@ def write_sketch(
     word = _bfloat16(factor * unit) << 16 | _byte(tilt / TILT_STEP + TILT_ZERO + 0.5) << 8 | ratio
     save(block, 2 * width + FACTORS + 4 * lane, np.int32(word))
     save(block, 2 * width + BIASES + 4 * lane, bias_word(forest, bucket, facts))
+    save(block, 2 * width + ROWS + 4 * lane, np.int32(row))
+    if frame.l2:
+        save(block, 2 * width + SQUARES + 4 * lane, facts[SQUARE])
 
 
 @step
@@ -145,4 +151,5 @@ def sum_entries(blocks: np.ndarray, block: int, tables: np.ndarray, ahead: int) 
     prefetch(blocks, (ahead, size + FACTORS))
     prefetch(blocks, (ahead, size + BIASES))
     prefetch(blocks, (ahead, size + ROWS))
+    prefetch(blocks, (ahead, blocks.shape[1] - LINE))
     return convert(F32, add_quarters(pairs - (odd << 8), odd))

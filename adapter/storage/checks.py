@@ -173,7 +173,7 @@ def _check_extents(buckets: Buckets, fit: Fit, store: Store) -> None:
     hashed, each, copy = len(buckets.homes), (len(fit.sizes) + 1,), copy_size(store)
     _shaped(
         "buckets",
-        (buckets.blocks, (len(buckets.blocks), block_size(fit.frame.width))),
+        (buckets.blocks, (len(buckets.blocks), block_size(fit.frame))),
         (buckets.starts, each),
         (buckets.counts, each),
         (buckets.rooms, each),

@@ -9,6 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from adapter.kernels.buckets import Fit
 from adapter.kernels.probe import PROBE_EXPONENT, strangeness
 from adapter.kernels.query import Plan
 from adapter.kernels.record import FloatRows, Record
@@ -23,10 +24,10 @@ _FEWEST_QUERIES = 24  # with fewer usable rehearsals, a whole table is scanned
 # The shares of the misses allowed that set each stage. They add up to more than one because the last two
 # are bounds: a sketch is judged in one table, though most rows are met in both, and the margin of a coarse
 # copy assumes that every neighbour ties with the last.
-_PROBE_SHARE, _SKETCH_SHARE, _BOUND_SHARE = 0.8, 0.6, 0.4
+_PROBE_SHARE, _SKETCH_SHARE, _BOUND_SHARE = 0.75, 0.6, 0.4
 _EXTRA_LEADERS = 6
 _THOROUGH_MARGIN = 2.5
-_FAR_EXTRA = 0.8  # the neighbours of a far query may be those whose hidden parts happen to score highest
+_FAR_EXTRA, _FAR_SLACK = 0.9, 0.5  # the most that far queries needed, on five real sets
 _RECALL_OF_FIXED_PROBES = 0.99  # sets the margins when `n_probes` is given
 
 
@@ -34,6 +35,7 @@ class Calibration(Record):
     stops: FloatRows  # for each of KS and MISSES, the doubt to stop at
     margins: FloatRows  # ... the standard errors to allow a sketch
     closeness: float  # of the median query
+    probing: float  # its probes to meet ten neighbours; from 1 on, scanning a whole table is quicker
 
 
 def _uniform_plan(k: int, stop: float, margin: float, floor: float = LOWEST) -> Plan:
@@ -45,16 +47,17 @@ def calibrate(rehearse: Callable[[Plan, Plan, int], tuple[np.ndarray, ...]]) -> 
     """`rehearse(thorough, usual, n)` runs the kernel of that name on `n` queries, and returns its outputs."""
     stops = np.full((len(KS), len(MISSES)), -np.inf, np.float32)
     margins = np.array([[_bound(miss) for miss in MISSES]] * len(KS), np.float32)
-    typical = 1.0
+    typical = probing = 1.0
     for row, (k, n) in enumerate(zip(KS, _QUERIES_FOR_K, strict=True)):
         thorough = _uniform_plan(k, -np.inf, _THOROUGH_MARGIN)
-        doubts, needed, closeness = rehearse(thorough, _uniform_plan(k, 0, 0), n)
+        doubts, needed, closeness, probes = rehearse(thorough, _uniform_plan(k, 0, 0), n)
         if len(doubts) >= _FEWEST_QUERIES:
-            typical = typical if row else max(float(np.median(closeness)), 1e-3)
+            if k == KS[0]:
+                typical, probing = max(float(np.median(closeness)), 1e-3), float(np.median(probes))
             doubts = doubts + strangeness(closeness / typical)[:, None]
             stops[row] = np.quantile(doubts.clip(-99, 99), MISSES, method="lower")
             margins[row] = np.quantile(np.nan_to_num(needed).clip(0, 99), 1 - MISSES, method="higher")
-    return Calibration(stops, margins, typical)
+    return Calibration(stops, margins, typical, probing)
 
 
 def _bound(miss: float) -> float:
@@ -67,22 +70,27 @@ def _setting(table: np.ndarray, k: int, miss: float) -> float:
     return float(np.interp(np.log(k), np.log(KS), by_k))
 
 
-def make_plan(calibration: Calibration, k: int, effort: Effort, n_tables: int, floor: float = LOWEST) -> Plan:
+def make_plan(calibration: Calibration, fit: Fit, k: int, effort: Effort, floor: float) -> Plan:
     """The plan for `k` neighbours that score above `floor`.
 
-    It scans the sketches of a whole table where the rehearsals say nothing about probing: with a floor or a
-    filter, and for a higher recall than they could measure.
+    It scans the sketches of a whole table where probing does not pay, and where the rehearsals say nothing
+    about it: with a floor or a filter, and for a higher recall than they could measure.
     """
     k, miss = max(k, KS[0]), 1 - (_RECALL_OF_FIXED_PROBES if effort.n_probes else effort.recall)
-    near, bound = _setting(calibration.margins, k, miss * _SKETCH_SHARE), _bound(miss * _BOUND_SHARE)
-    near += max(_bound(miss * _SKETCH_SHARE) - _bound(MISSES[0]), 0)  # past what could be measured
+    bound, sketch_bound = _bound(miss * _BOUND_SHARE), _bound(miss * _SKETCH_SHARE)
+    near = _setting(calibration.margins, k, miss * _SKETCH_SHARE) + max(sketch_bound - _bound(MISSES[0]), 0)
     if floor > LOWEST:
         return _uniform_plan(k, -np.inf, max(near, bound), floor)
-    far, probes = near + _FAR_EXTRA, n_tables * (effort.n_probes or 0)
+    # A sketch's error is the same for any query, but a far query's neighbours may be the rows whose hidden
+    # parts happen to score highest.
+    far = max(near + _FAR_EXTRA, sketch_bound - _FAR_SLACK) if fit.frame.hidden else max(near, sketch_bound)
     # Beyond the largest `k` rehearsed, allow for probes that grow in proportion to it.
     stop = _setting(calibration.stops, k, miss * _PROBE_SHARE) - PROBE_EXPONENT * np.log(max(k / KS[-1], 1))
-    closeness = calibration.closeness
-    if effort.filtered or miss * _PROBE_SHARE < 3 * MISSES[0]:
-        stop, closeness, probes = -np.inf, np.inf, 0  # every query counts as far
-    stop = 1e9 if probes else stop
-    return Plan(k, k + _EXTRA_LEADERS, probes, stop, closeness, near, far, bound, float(floor))
+    probes = 0
+    if effort.filtered:
+        stop, near = -np.inf, far
+    elif effort.n_probes:
+        stop, probes = 1e9, len(fit.forest.roots) * effort.n_probes + 1  # and the overflow
+    elif calibration.probing >= 1 or miss * _PROBE_SHARE < 3 * MISSES[0]:
+        stop = -np.inf
+    return Plan(k, k + _EXTRA_LEADERS, probes, stop, calibration.closeness, near, far, bound, float(floor))

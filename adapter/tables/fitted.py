@@ -14,7 +14,7 @@ from adapter.kernels.select import LOWEST
 from adapter.kernels.simd import LANES
 from adapter.tables.arrays import extended, zeros
 from adapter.tables.calibration import QUERIES, Calibration, calibrate, make_plan
-from adapter.tables.fitting import fit_tables, hash_points
+from adapter.tables.fitting import fit_tables, hash_points, hidden_ratios
 from adapter.tables.framing import NO_COPIES, Points, copy_size, encode_points, fit_frame
 from adapter.tables.placing import empty_buckets, placed
 from adapter.tables.recipe import Effort, Recipe
@@ -24,10 +24,9 @@ from adapter.threads import in_parts
 
 FEWEST_ROWS = 2048  # fewer are searched exactly
 MOST_UNHASHED = 63  # the newest rows are scored exactly until there are more than this
-_ROWS_A_NEIGHBOUR = 40  # with fewer rows than this for each of `k`, an exact scan is quicker
 _GROWTH = 1.5  # refit once the rows have grown by this factor, so that all fits cost three times the last,
 _OVERFLOW_SHARE = 1 / 8  # or this share of them is in the overflow.
-_MISFIT = 1.3  # A new row overflows if it is this many radii from its buckets' means,
+_MISFIT = 1.3  # A new row overflows if it is this many radii from its buckets' means, is mostly hidden,
 _CROWDED = 2.5  # or one of them has grown by this factor.
 _THREAD_WORTHY = 16  # queries
 
@@ -40,7 +39,7 @@ class FittedTables:
     fitted_rows: int
     # Kept between searches to save time; they change no result.
     _idle: list[Work] = field(default_factory=list)
-    _plans: dict[Any, Plan] = field(default_factory=dict)
+    _plans: dict[Any, Plan | None] = field(default_factory=dict)
 
     @classmethod
     def build(cls, store: Store, recipe: Recipe) -> Self:
@@ -80,23 +79,28 @@ class FittedTables:
             counts[:-1] + np.bincount(homes.ravel(), minlength=len(fit.sizes)) > _CROWDED * fit.sizes + LANES
         )
         misfits = distances.sum(axis=1) > _MISFIT * fit.radii[homes].sum(axis=1)
+        misfits |= hidden_ratios(points) > fit.hidden_limit
         homes[misfits | crowded[homes].any(axis=1)] = len(fit.sizes)
         return replace(self, buckets=placed(fit, self.buckets, points, homes, copies))
 
-    def suits(self, k: int, effort: Effort) -> bool:
+    def _suits(self, k: int, effort: Effort) -> bool:
         """Whether probing is quicker than an exact scan, and allowed."""
         wanted = effort.recall < 1 or effort.n_probes is not None
-        return wanted and k <= LONGEST_ANSWER and k * _ROWS_A_NEIGHBOUR <= self.fitted_rows
+        if self.calibration.probing < 1:  # both are fitted to timings of large batches, where a scan is best
+            quicker = self.fitted_rows >= k * (60 + k // 4)
+        else:
+            quicker = self.fitted_rows * (len(self.fit.frame.centre) - 80) >= k * 100_000
+        return wanted and k <= LONGEST_ANSWER and (quicker or effort.n_probes is not None)
 
-    def plan(self, k: int, effort: Effort, floor: float = float(LOWEST)) -> Plan:
-        plan = self._plans.get(key := (k, effort, floor))
-        if plan is None:
+    def plan(self, k: int, effort: Effort, floor: float = float(LOWEST)) -> Plan | None:
+        """None if the search should be exact."""
+        try:
+            return self._plans[k, effort, floor]
+        except KeyError:
             if len(self._plans) > 64:
                 self._plans.clear()
-            plan = self._plans[key] = make_plan(
-                self.calibration, k, effort, len(self.fit.forest.roots), floor
-            )
-        return plan
+            plan = make_plan(self.calibration, self.fit, k, effort, floor) if self._suits(k, effort) else None
+            return self._plans.setdefault((k, effort, floor), plan)
 
     def _run(self, store: Store, plan: Plan, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
         try:
@@ -123,10 +127,9 @@ class FittedTables:
         self, store: Store, recipe: Recipe, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort
     ) -> bool:
         """Fill `D` and `I`. Return False if a query cannot be scored."""
-        k = I.shape[1]
-        if not self.suits(k, effort):
+        if (plan := self.plan(I.shape[1], effort)) is None:
             return search_exactly(store, xq, D, I)
-        short = self.follow(self.plan(k, effort), store, xq, D, I)
+        short = self.follow(plan, store, xq, D, I)
         if short > 0:  # queries that give estimates no meaning, such as zero by inner product
             again = np.flatnonzero(I[:, -1] < 0)
             scores, rows = D[again], I[again]
@@ -138,7 +141,7 @@ class FittedTables:
         """The live rows in the buckets that `q` probes for ten neighbours, and the rows not hashed yet."""
         met, private = live_flags(store), replace(self, _idle=[])
         D, I = np.empty((1, 10), np.float32), np.empty((1, 10), np.int64)
-        if self.suits(10, effort) and not private.follow(self.plan(10, effort), store, q[None], D, I):
+        if (plan := self.plan(10, effort)) and not private.follow(plan, store, q[None], D, I):
             work = private._idle[0]
             probed = work.turns < np.argmax(work.queue < 0)
             met[: len(self.buckets.homes)] &= probed[self.buckets.homes].any(axis=1)
@@ -157,7 +160,7 @@ def _rehearse(
 ) -> tuple[np.ndarray, ...]:
     xq = xq[:n]
     stops, margins = np.empty((2, len(xq), usual.k))
-    closeness, addresses = np.full(len(xq), np.nan), (store.address, fit.address, buckets.address)
+    notes, addresses = np.full((len(xq), 2), np.nan), (store.address, fit.address, buckets.address)
 
     def run(s: slice) -> None:
         work = new_work(fit, len(buckets.homes))
@@ -168,9 +171,9 @@ def _rehearse(
             xq[s],
             stops[s],
             margins[s],
-            closeness[s],
+            notes[s],
         )
 
     in_parts(run, len(xq), _THREAD_WORTHY)
-    usable = ~np.isnan(closeness)
-    return stops[usable], margins[usable], closeness[usable]
+    usable = ~np.isnan(notes[:, 0])
+    return stops[usable], margins[usable], *notes[usable].T

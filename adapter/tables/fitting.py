@@ -9,7 +9,7 @@ from adapter.kernels import forest as kernels
 from adapter.kernels.buckets import Fit
 from adapter.kernels.codes import ZERO, padded
 from adapter.kernels.forest import Forest
-from adapter.kernels.frame import BIAS, HIDDEN_LENGTH, LENGTH, N_FACTS, SCALE, Frame
+from adapter.kernels.frame import BIAS, HIDDEN_LENGTH, LENGTH, N_FACTS, SCALE, SQUARE, Frame
 from adapter.kernels.simd import LANES
 from adapter.tables.arrays import aligned, zeros
 from adapter.tables.framing import PART, Points, as_panels
@@ -78,7 +78,8 @@ def _fit_table(
     in_parts(
         lambda s: kernels.average(*points, width, order, edges[s.start :], means[s], facts[s]), len(sizes), 16
     )
-    facts[:, BIAS] = np.add.reduceat(points.facts[order, BIAS], edges[:-1], dtype=np.float64) / sizes
+    for column in BIAS, SQUARE:
+        facts[:, column] = np.add.reduceat(points.facts[order, column], edges[:-1], dtype=np.float64) / sizes
     homes = np.zeros(len(points.codes), np.int32)
     homes[order] = np.repeat(np.arange(len(sizes)), sizes)
     return _Table(planes, offsets, links[1:].reshape(-1, 2), links[:1], means, facts), homes
@@ -136,10 +137,14 @@ def _mean_panels(forest: Forest, width: int, stretch: np.ndarray, radii: np.ndar
     nibbles = np.zeros((-(-n // LANES) * LANES, width // 8, 2, 4), np.uint8)
     nibbles[:n] = (forest.means[:n, :width].reshape(n, -1, 2, 4) + 15 - ZERO) // 2
     codes = as_panels((nibbles[:, :, 0] | nibbles[:, :, 1] << 4).reshape(len(nibbles), -1))
-    steps, fields = 2 * facts[:, SCALE], np.zeros((len(nibbles), 4), np.float32)
+    steps, fields = 2 * facts[:, SCALE], np.zeros((len(nibbles), 5), np.float32)
     inverse_lengths = steps / np.where(steps > 0, facts[:, LENGTH], 1)
-    fields[:n] = np.column_stack([steps * stretch, facts[:, BIAS], radii, inverse_lengths])
+    fields[:n] = np.column_stack([steps * stretch, facts[:, BIAS], radii, inverse_lengths, facts[:, SQUARE]])
     return aligned(np.hstack([codes, as_panels(fields.view(np.uint8))]), np.uint8)
+
+
+def hidden_ratios(points: Points) -> np.ndarray:
+    return points.facts[:, HIDDEN_LENGTH] / (points.facts[:, LENGTH].astype(np.float64) + 1e-45)
 
 
 def fit_tables(
@@ -156,9 +161,9 @@ def fit_tables(
     radii = np.sqrt(np.maximum(visible - lengths**2, 0) + hidden)
     stretch = np.sqrt(visible) / np.where(lengths > 0, lengths, 1)
     panels, mean_length = _mean_panels(forest, frame.width, stretch, radii), math.sqrt(visible.mean()) or 1.0
-    return Fit(
-        frame, forest, panels, radii.astype(np.float32), sizes.astype(np.int32), first_table, mean_length
-    ), homes
+    hidden_limit = float(np.quantile(hidden_ratios(points)[rows], 0.99))
+    radii, sizes = radii.astype(np.float32), sizes.astype(np.int32)
+    return Fit(frame, forest, panels, radii, sizes, first_table, hidden_limit, mean_length), homes
 
 
 def hash_points(fit: Fit, points: Points) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from adapter.kernels.frame import LENGTH, N_FACTS, SCALE, Basis, Frame, encode_r
 from adapter.kernels.simd import LANES
 from adapter.tables.arrays import aligned, zeros
 from adapter.tables.store import compacted, vectors
-from adapter.threads import in_parts
+from adapter.threads import in_parts, one_blas_thread
 
 PART = 256  # rows that are worth a thread
 NO_COPIES = np.zeros((0, 0), np.uint8)
@@ -108,6 +108,21 @@ def _principal_basis(x: np.ndarray, widest: int, rng: np.random.Generator) -> np
     return np.linalg.qr(rng.standard_normal((width, width)))[0] @ axes.T
 
 
+def _projected(frame: Frame, sample: Store, widest: int, rng: np.random.Generator) -> Frame:
+    """`frame` with a basis, if one is narrow enough. Every row of the sample gets the same weight."""
+    codes, facts = encode_points(replace(frame, keep=frame.keep[:0]), sample, 0)
+    lengths = np.where(facts[:, LENGTH] > 0, facts[:, LENGTH], 1)
+    whole = codes[:, : frame.size] * (facts[:, SCALE] / lengths)[:, None]
+    if (basis := _principal_basis(whole, widest, rng)) is None:
+        return frame
+    projected = replace(frame, basis=_rounded(basis), width=len(basis), hidden=sample.d - len(basis))
+    if not frame.hidden:
+        return projected
+    codes, facts = encode_points(frame, sample, 0)
+    folded, leak = _folded(basis, whole, codes[:, : frame.size] * (facts[:, SCALE] / lengths)[:, None])
+    return replace(projected, basis=_rounded(folded), query_basis=projected.basis, leak=leak)
+
+
 def fit_frame(store: Store, kept: np.ndarray, rng: np.random.Generator) -> Frame:
     """The frame for a store whose rows are all live."""
     sample = compacted(store, rng.choice(len(store.data), min(len(store.data), _SAMPLE), replace=False))
@@ -127,15 +142,5 @@ def fit_frame(store: Store, kept: np.ndarray, rng: np.random.Generator) -> Frame
     widest = min(int(_NARROWING * size) // 32 * 32, _MOST_BITS)
     if widest < _FEWEST_BITS:
         return frame
-    # Every row gets the same weight. In float64, rounding that varies with BLAS's threads changes no byte.
-    codes, facts = encode_points(replace(frame, keep=keep[:0].astype(np.float32)), sample, 0)
-    lengths = np.where(facts[:, LENGTH] > 0, facts[:, LENGTH], 1).astype(np.float64)
-    whole = codes[:, :size] * (facts[:, SCALE] / lengths)[:, None]
-    if (basis := _principal_basis(whole, widest, rng)) is None:
-        return frame
-    projected = replace(frame, basis=_rounded(basis), width=len(basis), hidden=store.d - len(basis))
-    if not hidden:
-        return projected
-    codes, facts = encode_points(frame, sample, 0)
-    folded, leak = _folded(basis, whole, codes[:, :size] * (facts[:, SCALE] / lengths)[:, None])
-    return replace(projected, basis=_rounded(folded), query_basis=projected.basis, leak=leak)
+    with one_blas_thread():
+        return _projected(frame, sample, widest, rng)

@@ -44,12 +44,12 @@ def fitted_hits(
     """The hits that the sketches find, and the queries that have too many and need an exact scan."""
     hits, pending = [], np.arange(len(xq))
     for k in _LENGTHS:
-        if not (len(pending) and tables.suits(k, effort)):
+        if not (len(pending) and (plan := tables.plan(k, effort, floor))):
             break
         unfinished = []
         for some in np.array_split(pending, -(-len(pending) * k // _PLACES)):
             D, I = np.empty((len(some), k), np.float32), np.empty((len(some), k), np.int64)
-            tables.follow(tables.plan(k, effort, floor), store, xq[some], D, I)
+            tables.follow(plan, store, xq[some], D, I)
             scores = -D if store.l2 else D
             finished = (scores[:, int(_FULL * k)] <= floor) | (
                 (I[:, int(_FULL * k)] < 0) & ~np.isnan(D[:, 0])

@@ -38,7 +38,7 @@ def new_work(fit: Fit, most_rows: int) -> Work:
         "keys": (MOST_SORTED + LANES,),
         "measures": (AGENDA + 1, N_MEASURES),
         "agenda": (3, AGENDA + AHEAD + 2 * LANES),
-        **dict.fromkeys(["estimates", "bounds"], (AGENDA + LANES, LANES)),
+        **dict.fromkeys(["estimates", "bounds"], ((AGENDA + LANES) * LANES,)),
         "seen": (most_rows // 8 + 2 * LINE,),
         **dict.fromkeys(["point", "shifted"], (padded(width),)),
         **dict.fromkeys(["sums", "tables"], (4 * width,)),

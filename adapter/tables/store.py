@@ -7,15 +7,16 @@ import numpy as np
 from adapter.kernels import exact
 from adapter.kernels.exact import Store
 from adapter.kernels.select import LOWEST
+from adapter.kernels.simd import LANES
 from adapter.tables.arrays import extended, zeros
 from adapter.threads import in_parts
 
 ITEM_SIZES = {"float32": 4, "float16": 2, "int8": 1}
 ALL_LIVE = np.zeros(0, np.uint8)
 ALL_ROWS = np.zeros(0, np.int32)
-_LONGEST_RANKING = 1024  # for more neighbours than this, sorting all the scores is quicker
+_LONGEST_RANKING = 128  # for more neighbours than this, selecting from all the scores is quicker
 _PART_BYTES = 1 << 20  # of vectors converted at once, so that temporaries stay in the cache
-_SCORES = 1 << 22  # held at once, where all are needed
+_SCORES = 1 << 23  # held at once, where all are needed
 _THREAD_WORTHY = 1 << 23  # multiplications
 
 
@@ -108,12 +109,14 @@ def padding(store: Store) -> np.float32:
     return -LOWEST if store.l2 else LOWEST
 
 
-def all_scores(store: Store, xq: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def all_scores(
+    store: Store, xq: np.ndarray, rows: np.ndarray, spare: int = 0
+) -> Iterator[tuple[int, np.ndarray]]:
     """The greater-is-better scores of `rows`, which are live, a few queries at a time from the one given."""
     group = max(_SCORES // len(rows), 16)
     for first in range(0, len(xq), group):
         some = xq[first : first + group]
-        scores = np.empty((len(some), len(rows)), np.float32)
+        scores = np.empty((len(some), len(rows) + spare), np.float32)
         _scan(store, some, scores, np.empty((len(some), 0), np.int64), rows)
         yield first, scores
 
@@ -145,11 +148,10 @@ def search_exactly(
     rows = rows if len(rows) else live_rows(store)
     found = min(k, len(rows))
     D[:, found:], I[:, found:] = padding(store), -1
-    for first, scores in all_scores(store, xq, rows) if found else ():
-        keys = np.empty(scores.shape, np.int64)
-        exact.make_keys(scores, keys)
-        keys.partition(found - 1)
-        columns = np.sort(keys[:, :found]) & 0xFFFFFFFF
+    for first, scores in all_scores(store, xq, rows, LANES) if found else ():
+        keys = np.empty((len(scores), 2 * found + found // 8), np.int64)
+        exact.best_keys(scores, found, keys)
+        columns = np.sort(keys)[:, :found] & 0xFFFFFFFF
         best, some = np.take_along_axis(scores, columns, 1), slice(first, first + len(scores))
         D[some, :found], I[some, :found] = 0 - best if store.l2 else best, rows[columns]
     return True
