@@ -122,6 +122,8 @@ def check_id_kind(has_ids: bool, gets_ids: bool) -> None:
 
 def as_radius(radius: Any) -> float:
     """A range search's threshold, rounded to float32 as in FAISS."""
+    if isinstance(radius, (float, np.float32)) and -1e38 < radius < 1e38:
+        return float(np.float32(radius))
     value = as_array(radius, "thresh")
     if value.size != 1 or value.dtype.kind not in "fiu" or np.isnan(value):
         raise ValueError(f"thresh must be a number, got {radius!r}")

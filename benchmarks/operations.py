@@ -20,10 +20,11 @@ from benchmarks.report import describe_machine, figure, markdown_table
 from benchmarks.timing import best_seconds, timed, use_threads
 
 K = 10
-BATCH = 100
-SHARES = (0.001, 0.03, 0.1, 0.5, 1)  # of the rows, that a filter allows
-RANGE_SHARES = (0.0001, 0.01, 0.5)  # of the pairs, that pass a range search
+BATCH = 400  # enough for FAISS to use BLAS
+SHARES = (0.001, 0.03, 0.1, 0.3, 1)  # of the rows, that a filter allows
+RANGE_SHARES = (0.0001, 0.01, 0.1)  # of the pairs, that pass a range search
 _ENOUGH = 0.01  # seconds: quicker calls are timed in a loop
+_LONG = 1.0  # ... and slower ones only once
 
 Call = Callable[[Any], object]  # takes the index
 Cases = Iterator[tuple[str, Call]]
@@ -125,7 +126,8 @@ def copies(index: Any, xq: np.ndarray) -> Cases:
 
 
 def seconds_a_call(call: Callable[[], object]) -> float:
-    call()
+    if (first := timed(call)[1]) > _LONG:
+        return first
     loops = max(int(_ENOUGH / timed(call)[1]), 1)
     return best_seconds(lambda: [call() is None for _ in range(loops)]) / loops
 

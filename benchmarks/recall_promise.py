@@ -150,7 +150,7 @@ def fallback_rows() -> Iterator[dict[str, str]]:
             parts = np.split(data.queries, 1_000 // batch)[: max(200_000 // (n * batch), 1)]
             ours, theirs = (
                 best_seconds(lambda: [index.search(part, k) for part in parts]) for index in indexes
-            )  # noqa: B023
+            )
             row[f"Batch of {batch:,}"] = f"{ours / theirs:.2f}"
         yield row
 

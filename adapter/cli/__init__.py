@@ -41,7 +41,7 @@ def _describe(error: Exception) -> str:
     if hasattr(error, "format_message"):  # a usage error
         return error.format_message()
     if isinstance(error, ModuleNotFoundError) and error.name:
-        return f"this needs {error.name}: pip install 'lsh-adapter[{EXTRAS.get(error.name, 'models')}]'"
+        return f"this needs {error.name}: install the extra lsh-adapter[{EXTRAS.get(error.name, 'models')}]"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, OSError | ValueError | RuntimeError):

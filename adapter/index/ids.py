@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from adapter.index.kernels import distinct_below, look_up_bits
 from adapter.kernels.exact import Store
+from adapter.kernels.filters import distinct_below, look_up_bits
 from adapter.tables.arrays import extended
 from adapter.tables.placing import ranges
 from adapter.tables.store import are_live, live_flags, live_rows
@@ -22,11 +22,6 @@ _MANY = 4096  # rows that are quicker to find in a list of all than one by one, 
 
 def flagged(flags: np.ndarray) -> np.ndarray:
     return flags.nonzero()[0].astype(np.int32)
-
-
-def _ordered(ids: np.ndarray) -> np.ndarray:
-    (ids := ids.copy()).sort()
-    return ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +60,9 @@ class Positions:
         return np.where(known, rows, -1)
 
     def rows_among(self, store: Store, ids: np.ndarray) -> np.ndarray:
-        known = np.empty(len(ids), np.int32)
-        count = distinct_below(_ordered(ids), len(store.data) - len(self.removed), known)
+        known, end = np.empty(len(ids), np.int32), len(store.data) - len(self.removed)
+        if (count := distinct_below(ids, end, known)) < 0:
+            count = distinct_below(np.sort(ids), end, known)
         return self._rows(store, known[:count])
 
     def rows_between(self, store: Store, low: int, end: int) -> np.ndarray:

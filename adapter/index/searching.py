@@ -2,20 +2,23 @@
 
 import numpy as np
 
-from adapter.index.kernels import set_bits
+from adapter.index import ranges
 from adapter.index.state import State
 from adapter.kernels.exact import Store, scorable
-from adapter.tables import ranges
-from adapter.tables.fitted import FittedTables
+from adapter.kernels.filters import set_bits
 from adapter.tables.recipe import Effort, Recipe
 from adapter.tables.store import changed, live_rows, padding, search_exactly
 from adapter.tables.textbook import TextbookTables
 
-_FEW_ALLOWED = 1 / 16  # when a filter allows less than this share of the rows, scoring them all is quicker
+# Scanning the sketches costs as much as scoring this share of the rows, and then this many values.
+# The batch has no say in the choice, so that it has none in the results.
+_SWEEP_SHARE = 1 / 16
+_SWEEP_VALUES = 700_000
+_ROW_VALUES = 32  # what a row costs beyond its values
 
 
 def _is_exact(state: State, allowed: np.ndarray) -> bool:
-    return state.tables is None or len(allowed) <= _FEW_ALLOWED * state.ntotal
+    return len(allowed) <= _SWEEP_SHARE * state.ntotal + _SWEEP_VALUES / (state.store.d + _ROW_VALUES)
 
 
 def _only(store: Store, rows: np.ndarray) -> Store:
@@ -44,19 +47,24 @@ def search_among(
 
 def search_range(
     state: State, recipe: Recipe, xq: np.ndarray, radius: float, effort: Effort, allowed: np.ndarray | None
-) -> ranges.Hits:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """FAISS's `(lims, D, I)` for the rows, of `allowed` if given, that score better than `radius`."""
     store, tables, pending = state.store, state.tables, np.arange(len(xq))
     floor = -radius if store.l2 else radius
     hits: list[ranges.Hits] = []
-    if allowed is None or not _is_exact(state, allowed):
+    if tables and (allowed is None or not _is_exact(state, allowed)):
         view = store if allowed is None else _only(store, allowed)
         if isinstance(tables, TextbookTables):
-            hits, pending = list(ranges.textbook_hits(tables, view, recipe, xq, floor, effort)), pending[:0]
-        elif isinstance(tables, FittedTables):
-            hits, pending = ranges.fitted_hits(tables, view, xq, floor, effort._replace(filtered=True))
+            for query in pending:
+                rows = tables.candidates(view, recipe, xq[query], effort)
+                hits += ranges.exact_hits(store, xq, pending[query, None], floor, rows)
+            pending = pending[:0]
+        elif tables.suits(1, effort):
+            hits, pending = ranges.fitted_hits(
+                tables, view, xq, floor, effort._replace(filtered=True), allowed
+            )
     if len(pending):
-        rows = live_rows(store) if allowed is None else allowed
-        hits += ranges.exact_hits(store, xq, pending, floor, rows)
-    lims, scores, rows = ranges.gathered(hits, len(xq))
-    return lims, 0 - scores if store.l2 else scores, rows
+        if allowed is None:
+            allowed = live_rows(store) if len(store.live) else np.arange(len(store.data), dtype=np.int32)
+        hits += ranges.exact_hits(store, xq, pending, floor, allowed)
+    return ranges.gathered(hits, len(xq), store.l2)

@@ -60,7 +60,7 @@ def selected_rows(state: State, selector: Any) -> np.ndarray:
         return _asked_rows(state, selector)
     kept = _batches.get(selector)
     if kept is None or kept[0]() is not store:
-        kept = _batches[selector] = weakref.ref(store), _asked_rows(state, selector)
+        kept = _batches[selector] = weakref.ref(store), _batch_rows(state, selector)
     return kept[1]
 
 
@@ -84,15 +84,36 @@ def _operand(selector: Any, name: str) -> Any:
     )
 
 
-def _asked_rows(state: State, selector: Any) -> np.ndarray:
-    """Have FAISS call a selector for every id, by removing the others from an index of row numbers."""
+def _by_place(state: State, selector: Any) -> Any:
+    """A selector that takes a place among the live rows, in place of an id."""
     import faiss
 
-    rows, holder = live_rows(state.store), faiss.IndexFlatL2(1)
-    holder.add(rows.view(np.float32)[:, None])
-    if isinstance(state.names, Labels):
-        names = faiss.IndexIDMap(faiss.IndexFlatL2(1))
-        faiss.copy_array_to_vector(state.names.ids.take(rows), names.id_map)
-        selector = faiss.IDSelectorTranslated(names, selector)  # type: ignore[arg-type]
-    holder.remove_ids(faiss.IDSelectorNot(selector))
+    store, names, _, _ = state
+    if not isinstance(names, Labels):
+        return selector
+    holder = faiss.IndexIDMap(faiss.IndexFlatL2(1))
+    faiss.copy_array_to_vector(names.ids[live_flags(store)] if len(store.live) else names.ids, holder.id_map)
+    return faiss.IDSelectorTranslated(holder, selector)  # type: ignore[arg-type]
+
+
+def _asked_rows(state: State, selector: Any) -> np.ndarray:
+    """Have FAISS call any selector for every id, by removing the others from an index of row numbers."""
+    import faiss
+
+    holder = faiss.IndexFlatL2(1)
+    holder.add(live_rows(state.store).view(np.float32)[:, None])
+    holder.remove_ids(faiss.IDSelectorNot(_by_place(state, selector)))
     return faiss.vector_to_array(holder.codes).view(np.int32)
+
+
+def _batch_rows(state: State, selector: Any) -> np.ndarray:
+    """The same in half the time, by a range search of zeros. A selector that raised here would abort Python."""
+    import faiss
+
+    zeros, found = np.zeros(state.ntotal + 1, np.float32), faiss.RangeSearchResult(1)
+    pointer: Any = faiss.swig_ptr(zeros)
+    faiss.range_search_inner_product(
+        pointer, pointer, 1, 1, state.ntotal, -1, found, _by_place(state, selector)
+    )
+    places = _array(found.labels, int(_array(found.lims, 2, np.uint64)[1]), np.int64)
+    return live_rows(state.store).take(places) if len(state.store.live) else places.astype(np.int32)

@@ -11,8 +11,8 @@ import numpy as np
 import xxhash
 
 from adapter.files import replace_atomically
+from adapter.kernels.masking import mask_rows
 from adapter.mask.folding import Fold, fit_fold
-from adapter.mask.kernels import mask_rows
 from adapter.mask.overlap import MAX_WIDTH, Method, as_weights, drop_order, overlaps
 from adapter.validation import MAX_LENGTH, as_ids, as_rows, as_vectors, check_values, whole_number
 

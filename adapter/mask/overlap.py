@@ -4,7 +4,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from adapter.mask.kernels import shared_weight
+from adapter.kernels.masking import shared_weight
 from adapter.validation import as_array, one_of, whole_number
 
 Method = Literal["overlap", "weighted"]

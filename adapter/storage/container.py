@@ -23,7 +23,7 @@ MAX_HEADER = 1 << 20
 _DTYPES = {"U8": "|u1", "I8": "|i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4"}
 _DTYPES |= {"U64": "<u8", "I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
 _CODES = {np.dtype(dtype): code for code, dtype in _DTYPES.items()}
-_PIECE = 1 << 19  # bytes that are copied, hashed and checked while they are in the cache
+_PIECE = 1 << 21  # bytes that are copied, hashed and checked while they are in the cache
 _MAX_AXIS = 1 << 40
 _ROOM = 1.25  # so that adding to a loaded index does not start by copying it
 

@@ -39,7 +39,7 @@ class FittedTables:
     fitted_rows: int
     # Kept between searches to save time; they change no result.
     _idle: list[Work] = field(default_factory=list)
-    _plans: dict[Any, Plan | None] = field(default_factory=dict)
+    _plans: dict[Any, Plan] = field(default_factory=dict)
 
     @classmethod
     def build(cls, store: Store, recipe: Recipe) -> Self:
@@ -83,7 +83,7 @@ class FittedTables:
         homes[misfits | crowded[homes].any(axis=1)] = len(fit.sizes)
         return replace(self, buckets=placed(fit, self.buckets, points, homes, copies))
 
-    def _suits(self, k: int, effort: Effort) -> bool:
+    def suits(self, k: int, effort: Effort) -> bool:
         """Whether probing is quicker than an exact scan, and allowed."""
         wanted = effort.recall < 1 or effort.n_probes is not None
         if self.calibration.probing < 1:  # both are fitted to timings of large batches, where a scan is best
@@ -92,14 +92,13 @@ class FittedTables:
             quicker = self.fitted_rows * (len(self.fit.frame.centre) - 80) >= k * 100_000
         return wanted and k <= LONGEST_ANSWER and (quicker or effort.n_probes is not None)
 
-    def plan(self, k: int, effort: Effort, floor: float = float(LOWEST)) -> Plan | None:
-        """None if the search should be exact."""
+    def plan(self, k: int, effort: Effort, floor: float = float(LOWEST)) -> Plan:
         try:
             return self._plans[k, effort, floor]
         except KeyError:
             if len(self._plans) > 64:
                 self._plans.clear()
-            plan = make_plan(self.calibration, self.fit, k, effort, floor) if self._suits(k, effort) else None
+            plan = make_plan(self.calibration, self.fit, k, effort, floor)
             return self._plans.setdefault((k, effort, floor), plan)
 
     def _run(self, store: Store, plan: Plan, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
@@ -127,9 +126,9 @@ class FittedTables:
         self, store: Store, recipe: Recipe, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort
     ) -> bool:
         """Fill `D` and `I`. Return False if a query cannot be scored."""
-        if (plan := self.plan(I.shape[1], effort)) is None:
+        if not self.suits(k := I.shape[1], effort):
             return search_exactly(store, xq, D, I)
-        short = self.follow(plan, store, xq, D, I)
+        short = self.follow(self.plan(k, effort), store, xq, D, I)
         if short > 0:  # queries that give estimates no meaning, such as zero by inner product
             again = np.flatnonzero(I[:, -1] < 0)
             scores, rows = D[again], I[again]
@@ -141,7 +140,7 @@ class FittedTables:
         """The live rows in the buckets that `q` probes for ten neighbours, and the rows not hashed yet."""
         met, private = live_flags(store), replace(self, _idle=[])
         D, I = np.empty((1, 10), np.float32), np.empty((1, 10), np.int64)
-        if (plan := self.plan(10, effort)) and not private.follow(plan, store, q[None], D, I):
+        if self.suits(10, effort) and not private.follow(self.plan(10, effort), store, q[None], D, I):
             work = private._idle[0]
             probed = work.turns < np.argmax(work.queue < 0)
             met[: len(self.buckets.homes)] &= probed[self.buckets.homes].any(axis=1)

@@ -97,13 +97,6 @@ def without(store: Store, rows: np.ndarray) -> Store:
     return changed(store, store.data, live)
 
 
-def only(store: Store, rows: np.ndarray) -> Store:
-    """The same vectors, with only `rows` live: a view for one search."""
-    flags = np.zeros(len(store.data), bool)
-    flags[rows] = True
-    return changed(store, store.data, np.packbits(flags, bitorder="little"))
-
-
 def padding(store: Store) -> np.float32:
     """FAISS's score for a missing neighbour."""
     return -LOWEST if store.l2 else LOWEST

@@ -1,4 +1,4 @@
-"""Compiled loops for filters, where a chain of NumPy calls would cost more than FAISS's whole search."""
+"""Loops for filters, where a chain of NumPy calls would cost more than FAISS's whole search."""
 
 import numpy as np
 
@@ -6,10 +6,12 @@ from adapter.kernels.jit import kernel
 
 
 @kernel
-def distinct_below(ordered: np.ndarray, end: int, out: np.ndarray) -> int:
-    """List the distinct values from 0 to `end - 1` of an ascending array, and return how many."""
+def distinct_below(values: np.ndarray, end: int, out: np.ndarray) -> int:
+    """List the distinct values from 0 to `end - 1`. Return how many, or -1 if they are not in order."""
     count, last = 0, -1
-    for value in ordered:
+    for value in values:
+        if 0 <= value < last:
+            return -1
         if last < value < end:
             out[count], count, last = value, count + 1, value
     return count
