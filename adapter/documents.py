@@ -21,17 +21,13 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"{path} is larger than the limit of 2 GiB")
     try:
-        text, used = (
-            (path.read_bytes().decode(encoding), encoding) if encoding else guess_bytes(path.read_bytes())
-        )
+        text, used = (path.read_bytes().decode(encoding), encoding) if encoding else guess_bytes(path.read_bytes())
     except (UnicodeError, LookupError) as error:
         raise ValueError(f"{path} cannot be read as text: {error}") from None
     if "\0" in text:
         raise ValueError(f"{path} is not a text, CSV or JSON Lines file, or it needs --encoding")
     if not encoding and not used.startswith("utf"):
-        warnings.warn(
-            f"{path} was read as {used.removeprefix('sloppy-')}; --encoding overrides", stacklevel=2
-        )
+        warnings.warn(f"{path} was read as {used.removeprefix('sloppy-')}; --encoding overrides", stacklevel=2)
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -53,9 +49,7 @@ def is_table(path: Path) -> bool:
     return path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 
 
-def read_columns(
-    path: Path, columns: Sequence[Sequence[str]], encoding: str | None = None
-) -> list[list[str]]:
+def read_columns(path: Path, columns: Sequence[Sequence[str]], encoding: str | None = None) -> list[list[str]]:
     """The cells of `columns` in each row. Each column is given as the names that it may have."""
     read = _json_rows if "json" in path.suffix.lower() else _csv_rows
     text = read_text(path, encoding)

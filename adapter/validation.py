@@ -45,7 +45,7 @@ def as_rows(x: Any, d: int, name: str = "x") -> np.ndarray:
     if x.dtype != np.float32:
         with np.errstate(over="ignore"):  # becomes infinity, which `check_values` names
             x = x.astype(np.float32, order="C")
-    return np.require(x if x.ndim == 2 else x[None], requirements="CA")
+    return np.require(x if x.ndim == 2 else x[None], requirements=["C", "A"])
 
 
 def check_values(x: np.ndarray, name: str = "x") -> None:
@@ -54,9 +54,7 @@ def check_values(x: np.ndarray, name: str = "x") -> None:
     if not scorable.all():
         row = int(np.argmin(scorable))
         if np.isfinite(x[row]).all():
-            raise ValueError(
-                f"row {row} of {name} is longer than {MAX_LENGTH:g}: its scores overflow float32"
-            )
+            raise ValueError(f"row {row} of {name} is longer than {MAX_LENGTH:g}: its scores overflow float32")
         raise ValueError(f"row {row} of {name} holds NaN or infinity")
 
 
@@ -136,9 +134,7 @@ def like(given: Any, result: np.ndarray) -> Any:
     if not is_tensor(given):
         return result
     return (
-        sys.modules["torch"]
-        .from_numpy(result.view(np.int64) if result.dtype == np.uint64 else result)
-        .to(given.device)
+        sys.modules["torch"].from_numpy(result.view(np.int64) if result.dtype == np.uint64 else result).to(given.device)
     )
 
 

@@ -63,9 +63,7 @@ def main(labelled: Path, captioned: Path, model: str = CLIP) -> None:
     use_threads(1)
     settings: dict[str, tuple[DimensionMask | None, bool]] = {"unmasked": (None, True)}
     for rescore in True, False:
-        settings |= {
-            f"drop {n}, rescore={rescore}": (DimensionMask.from_weights(W, n), rescore) for n in DROPS
-        }
+        settings |= {f"drop {n}, rescore={rescore}": (DimensionMask.from_weights(W, n), rescore) for n in DROPS}
 
     def scores(find: Any) -> dict[str, str]:
         predicted = find(classes.images, classes.classes, 1)[:, 0]

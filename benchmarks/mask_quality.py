@@ -53,9 +53,7 @@ def main(labelled: Path, captioned: Path, model: str = CLIP) -> None:
     for drop in DROPS:
         random = [DimensionMask(classes.d, rng.permutation(classes.d)[:drop]).fold(sample) for _ in range(10)]
         scores = [evaluate(classes, mask) for mask in random]
-        means = (
-            f"{name} {np.mean([s[name] for s in scores]):.3f}" for name in ("accuracy", "neighbours_kept")
-        )
+        means = (f"{name} {np.mean([s[name] for s in scores]):.3f}" for name in ("accuracy", "neighbours_kept"))
         print(f"Random masks dropping {drop}, folded: {', '.join(means)}")
 
 

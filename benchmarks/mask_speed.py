@@ -50,9 +50,7 @@ def encoder(file: Path, model: str, count: int = 500) -> None:
         "TextEncoder": TextEncoder(model, progress=False),
         "sentence-transformers": SentenceTransformer(model),
     }
-    speeds = {
-        name: figure(len(texts) / best_seconds(partial(e.encode, texts))) for name, e in encoders.items()
-    }
+    speeds = {name: figure(len(texts) / best_seconds(partial(e.encode, texts))) for name, e in encoders.items()}
     print(markdown_table([{"Texts a second": model} | speeds]))
     print(f"\n{describe_machine(['torch', 'transformers', 'sentence-transformers'])}")
 

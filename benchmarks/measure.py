@@ -8,14 +8,7 @@ from benchmarks.contenders.ours import Hyperplane, effort_asking
 from benchmarks.datasets import N_QUERIES, VectorSet
 from benchmarks.memory import resident_bytes
 from benchmarks.oracle import Oracle
-from benchmarks.timing import (
-    ENOUGH_SECONDS,
-    REPEATS,
-    batch_microseconds,
-    single_microseconds,
-    timed,
-    use_threads,
-)
+from benchmarks.timing import ENOUGH_SECONDS, REPEATS, batch_microseconds, single_microseconds, timed, use_threads
 from benchmarks.tuning import Trial, Tuner
 
 K = 10
@@ -134,14 +127,10 @@ def _time(title: str, first: Build, choices: Choices, plan: Plan) -> Row:
             if goal != BATCH and trial.microseconds > NO_CHANCE * min(t.microseconds for _, t in candidates):
                 continue
             index, parameters = build.tuner.index, build.use(trial)
-            is_best = keep_best(
-                goal, Cell(batch_microseconds(index.search, queries), trial.recall, parameters)
-            )
+            is_best = keep_best(goal, Cell(batch_microseconds(index.search, queries), trial.recall, parameters))
             if goal == BATCH:
                 singles = queries[: SCAN_QUERIES if index.scans_all else None, None]
-                keep_best(
-                    SINGLE, Cell(single_microseconds(index.search_one, singles), trial.recall, parameters)
-                )
+                keep_best(SINGLE, Cell(single_microseconds(index.search_one, singles), trial.recall, parameters))
                 if is_best:
                     row.build_seconds, row.memory_bytes = build.seconds, build.memory_bytes
     if plan.join and choices[BATCH]:

@@ -113,10 +113,7 @@ def files(index: Any, xq: np.ndarray) -> Cases:
 
         yield "`write_index`, with `fsync`", save
         yield "`read_index`", lambda index: _library(index).read_index(path(index))
-        yield (
-            "`read_index`, mapped",
-            lambda index: _library(index).read_index(path(index), faiss.IO_FLAG_MMAP_IFC),
-        )
+        yield ("`read_index`, mapped", lambda index: _library(index).read_index(path(index), faiss.IO_FLAG_MMAP_IFC))
 
 
 def copies(index: Any, xq: np.ndarray) -> Cases:
@@ -162,9 +159,7 @@ GROUPS = {
 ALL = ",".join([*GROUPS, "changes"])
 
 
-def measure(
-    base: np.ndarray, xq: np.ndarray, metric: int, groups: list[str]
-) -> Iterator[tuple[str, float, float]]:
+def measure(base: np.ndarray, xq: np.ndarray, metric: int, groups: list[str]) -> Iterator[tuple[str, float, float]]:
     """Each operation, and its seconds in FAISS and here."""
     flat = faiss.IndexFlatL2 if metric == faiss.METRIC_L2 else faiss.IndexFlatIP
     both = flat(base.shape[1]), adapter.IndexHyperplaneLSH(base.shape[1], metric)
@@ -191,9 +186,7 @@ def main(
         {"Operation": name, "FAISS": figure(a * 1e6), "ours": figure(b * 1e6), "speed-up": figure(a / b)}
         for name, a, b in measure(data.base[:rows], data.queries, data.metric, groups)
     ]
-    print(
-        f"{data.name}: {len(data.base[:rows]):,} x {data.d}. {describe_machine()}\n\n{markdown_table(table)}"
-    )
+    print(f"{data.name}: {len(data.base[:rows]):,} x {data.d}. {describe_machine()}\n\n{markdown_table(table)}")
 
 
 if __name__ == "__main__":

@@ -60,9 +60,7 @@ def made_cases(data: VectorSet, other: VectorSet) -> Iterator[Case]:
 
     yield from both_metrics("norms from 0.1 to 10", lengths(xb), lengths(xq))
     yield from both_metrics("all positive", np.abs(xb), np.abs(xq))
-    yield from both_metrics(
-        "half the rows one vector", rng.permutation(np.vstack([xb[:20_000], xb[[0] * 20_000]])), xq
-    )
+    yield from both_metrics("half the rows one vector", rng.permutation(np.vstack([xb[:20_000], xb[[0] * 20_000]])), xq)
     yield from both_metrics("every row ten times", rng.permutation(xb[:3_000].repeat(10, axis=0)), xq)
     yield from both_metrics("Gaussian noise", rng.standard_normal(xb.shape), rng.standard_normal(xq.shape))
     for scale in 1e-15, 1e15:
@@ -76,14 +74,9 @@ def made_cases(data: VectorSet, other: VectorSet) -> Iterator[Case]:
     rest = data.base[rng.permutation(order[len(order) // 4 :])[:ROWS]]
     for share in 0.03, 0.1, 0.3:
         later = int(share * len(rest))
-        for name, rows, queries in (
-            ("topic", topic[1_000:], topic[:1_000]),
-            ("model", other.base, other.queries),
-        ):
+        for name, rows, queries in (("topic", topic[1_000:], topic[:1_000]), ("model", other.base, other.queries)):
             made = np.vstack([rest, rows[:later]])
-            yield from both_metrics(
-                f"{share:.0%} more from another {name}", made, queries, first=len(rest), step=100
-            )
+            yield from both_metrics(f"{share:.0%} more from another {name}", made, queries, first=len(rest), step=100)
 
 
 def built(case: Case) -> Any:
@@ -106,9 +99,7 @@ def promise_row(case: Case) -> dict[str, str]:
     for recall in RECALLS:
         index.recall = recall
         reached = [oracle.recall(index.search(xq, k)[1]) for k in KS]
-        row[f"Asked {recall}"] = " ".join(
-            f"{r:.3f}" if r >= promised(recall) else f"**{r:.3f}**" for r in reached
-        )
+        row[f"Asked {recall}"] = " ".join(f"{r:.3f}" if r >= promised(recall) else f"**{r:.3f}**" for r in reached)
         times.append(figure(best_seconds(partial(index.search, xq, 10), 2) / len(xq) * 1e6))
     exact = timed(partial(flat(case.data).search, xq, 10))[1] / len(xq) * 1e6
     return row | {"µs": " / ".join(times), "Flat, µs": figure(exact)}
@@ -130,6 +121,11 @@ def by_hand_row(data: VectorSet) -> dict[str, str]:
     return row
 
 
+def search_each(index: Any, batches: list[np.ndarray], k: int) -> None:
+    for batch in batches:
+        index.search(batch, k)
+
+
 def fallback_rows() -> Iterator[dict[str, str]]:
     """Our time over the oracle's, at the default recall, where hashing cannot help."""
     rng = np.random.default_rng(0)
@@ -142,15 +138,11 @@ def fallback_rows() -> Iterator[dict[str, str]]:
         (50_000, 384, 1_000),
         (50_000, 384, 5_000),
     ):
-        data = VectorSet(
-            "", rng.standard_normal((n, d), np.float32), rng.standard_normal((1_000, d), np.float32)
-        )
+        data = VectorSet("", rng.standard_normal((n, d), np.float32), rng.standard_normal((1_000, d), np.float32))
         indexes, row = (built(Case("", data)), flat(data)), {"Gaussian rows": f"{n:,} x {d}, k = {k:,}"}
         for batch in 1, 10, 100, 1_000:
             parts = np.split(data.queries, 1_000 // batch)[: max(200_000 // (n * batch), 1)]
-            ours, theirs = (
-                best_seconds(lambda: [index.search(part, k) for part in parts]) for index in indexes
-            )
+            ours, theirs = (best_seconds(partial(search_each, index, parts, k)) for index in indexes)
             row[f"Batch of {batch:,}"] = f"{ours / theirs:.2f}"
         yield row
 
@@ -158,13 +150,9 @@ def fallback_rows() -> Iterator[dict[str, str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", type=Path, help=".npy or HDF5 files")
-    parser.add_argument(
-        "--projection", type=Path, help="(inputs, outputs) .npy: also mask the sets of its width"
-    )
+    parser.add_argument("--projection", type=Path, help="(inputs, outputs) .npy: also mask the sets of its width")
     parser.add_argument("--stress", nargs=2, type=Path, help="two sets of one width, from different models")
-    parser.add_argument(
-        "--by-hand", nargs="*", type=Path, default=[], help="sets on which to try fixed probes"
-    )
+    parser.add_argument("--by-hand", nargs="*", type=Path, default=[], help="sets on which to try fixed probes")
     parser.add_argument("--fallbacks", action="store_true", help="time the cases where hashing cannot help")
     args = parser.parse_args()
     use_threads(1)

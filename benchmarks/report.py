@@ -13,10 +13,12 @@ from threadpoolctl import threadpool_info
 def markdown_table(rows: Sequence[Mapping[str, object]]) -> str:
     """One column for each key of any row, in the order met. A missing cell is empty."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    lines = [columns, ["---"] * len(columns), *([row.get(column, "") for column in columns] for row in rows)]
-    return "\n".join(
-        "| " + " | ".join(str(cell).replace("|", r"\|") for cell in line) + " |" for line in lines
-    )
+    lines: list[Sequence[object]] = [
+        columns,
+        ["---"] * len(columns),
+        *([row.get(column, "") for column in columns] for row in rows),
+    ]
+    return "\n".join("| " + " | ".join(str(cell).replace("|", r"\|") for cell in line) + " |" for line in lines)
 
 
 def figure(value: float) -> str:

@@ -41,12 +41,7 @@ def threads_table(data: VectorSet) -> Table:
         use_threads(threads)
         times[threads] = best_seconds(partial(build, data)), batch_microseconds(search, data.queries)
     return [
-        {
-            "Operation": name,
-            "One thread": figure(one),
-            "Two threads": figure(two),
-            "Gain": f"{one / two:.2f}x",
-        }
+        {"Operation": name, "One thread": figure(one), "Two threads": figure(two), "Gain": f"{one / two:.2f}x"}
         for name, one, two in zip(("Build, s", "Batch, µs"), times[1], times[2], strict=True)
     ]
 
@@ -102,9 +97,7 @@ def widths_table(data: VectorSet) -> Table:
                 "Batch, µs": figure(batch_microseconds(ours, wide.queries)),
                 "Flat batch, µs": figure(batch_microseconds(exact, wide.queries)),
                 "One at a time, µs": figure(single_microseconds(ours, wide.queries[:, None])),
-                "Flat one at a time, µs": figure(
-                    single_microseconds(exact, wide.queries[:SCAN_QUERIES, None])
-                ),
+                "Flat one at a time, µs": figure(single_microseconds(exact, wide.queries[:SCAN_QUERIES, None])),
             }
         )
     return rows

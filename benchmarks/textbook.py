@@ -22,13 +22,7 @@ def centred(data: VectorSet) -> VectorSet:
     return replace(data, base=data.base - mean, queries=data.queries - mean, metric=faiss.METRIC_L2)
 
 
-def main(
-    file: SetFile,
-    tables: int = 25,
-    bits: int = 11,
-    k: int = 3,
-    queries: Queries = N_QUERIES,
-) -> None:
+def main(file: SetFile, tables: int = 25, bits: int = 11, k: int = 3, queries: Queries = N_QUERIES) -> None:
     """Print the candidates, recall and speed of Gaussian planes, one query at a time on one thread."""
     use_threads(1)
     data = open_set(file, queries)
@@ -48,23 +42,14 @@ def main(
 
     rows = [row("FAISS flat (the oracle)", len(data.base), 1, flat_time)]
     for name, version in (("Textbook, vectors as given", data), ("Textbook, centred", centred(data))):
-        index = adapter.IndexHyperplaneLSH(
-            data.d, version.metric, planes="gaussian", n_tables=tables, n_bits=bits
-        )
+        index = adapter.IndexHyperplaneLSH(data.d, version.metric, planes="gaussian", n_tables=tables, n_bits=bits)
         index.add(version.base)
         candidates = float(np.mean([len(ids) for ids in index.candidates(version.queries)]))
         recall = oracle.recall(index.search(version.queries, k)[1])
         rows.append(
-            row(
-                name,
-                candidates,
-                recall,
-                single_microseconds(partial(index.search, k=k), version.queries[:, None]),
-            )
+            row(name, candidates, recall, single_microseconds(partial(index.search, k=k), version.queries[:, None]))
         )
-    typer.echo(
-        f"## {data}; {tables} tables of {bits} planes\n\n{markdown_table(rows)}\n\n{describe_machine()}"
-    )
+    typer.echo(f"## {data}; {tables} tables of {bits} planes\n\n{markdown_table(rows)}\n\n{describe_machine()}")
 
 
 if __name__ == "__main__":

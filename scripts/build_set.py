@@ -76,9 +76,7 @@ def tokens_1m(source: Path, limit: int | None) -> np.ndarray:
 
 def wordnet_e5(source: Path, limit: int | None) -> np.ndarray:
     stored, queries = split(read_wordnet(source), limit or 30_000)
-    texts = [f"passage: {synset.definition}" for synset in stored] + [
-        f"query: {synset.word}" for synset in queries
-    ]
+    texts = [f"passage: {synset.definition}" for synset in stored] + [f"query: {synset.word}" for synset in queries]
     return TextEncoder("intfloat/e5-small-v2").encode(texts)
 
 
@@ -127,8 +125,7 @@ def build(name: str, source: Path | None, limit: int | None) -> np.ndarray:
 def main(
     name: Annotated[str, typer.Argument(help=NAMES)],
     source: Annotated[
-        Path | None,
-        typer.Option(exists=True, help="WordNet's folder, a file of sentences or a folder of images"),
+        Path | None, typer.Option(exists=True, help="WordNet's folder, a file of sentences or a folder of images")
     ] = None,
     out: Annotated[Path, typer.Option(file_okay=False, help="Folder to write NAME.npy in")] = Path("data"),
     limit: Annotated[int | None, typer.Option(min=1, help="Rows to store, besides the queries")] = None,

@@ -20,15 +20,7 @@ from adapter.evaluation import Embeddings, sweep
 from adapter.evaluation.report import format_table, write_table
 from adapter.mask import DimensionMask
 
-SETS = [
-    "imagenetv2",
-    "vtab-caltech101",
-    "vtab-cifar10",
-    "vtab-cifar100",
-    "flickr8k",
-    "flickr30k",
-    "mscoco_captions",
-]
+SETS = ["imagenetv2", "vtab-caltech101", "vtab-cifar10", "vtab-cifar100", "flickr8k", "flickr30k", "mscoco_captions"]
 HUB = "https://huggingface.co/datasets/clip-benchmark/wds_{}/tree/main"
 
 

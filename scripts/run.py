@@ -41,7 +41,7 @@ def main(command: str = "", *arguments: str) -> None:
     elif arguments:
         run("pytest", *arguments)
     else:
-        in_parallel = "--numprocesses=2", "--dist=loadgroup"
+        in_parallel = "--numprocesses=2", "--dist=loadfile"
         run("pytest", *in_parallel)
         run("pytest", "tests/kernels", "tests/tables", NUMBA_BOUNDSCHECK="1")
 

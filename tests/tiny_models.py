@@ -57,10 +57,7 @@ def transformers_clip_folder():
 
 def save_as_transformers(model, folder, activation):
     old, new, configs = model.state_dict(), {}, {}
-    for tower, prefix, blocks in (
-        ("vision", "visual.", model.visual.transformer),
-        ("text", "", model.transformer),
-    ):
+    for tower, prefix, blocks in (("vision", "visual.", model.visual.transformer), ("text", "", model.transformer)):
         configs[f"{tower}_config"] = {
             "hidden_size": blocks.width,
             "intermediate_size": 4 * blocks.width,
@@ -96,9 +93,7 @@ def save_as_transformers(model, folder, activation):
     size = model.visual.image_size[0]
     configs["vision_config"] |= {"image_size": size, "patch_size": model.visual.patch_size[0]}
     configs["text_config"]["max_position_embeddings"] = model.context_length
-    converted = transformers.CLIPModel(
-        transformers.CLIPConfig(**configs, projection_dim=old["visual.proj"].shape[1])
-    )
+    converted = transformers.CLIPModel(transformers.CLIPConfig(**configs, projection_dim=old["visual.proj"].shape[1]))
     converted.load_state_dict(new)
     converted.save_pretrained(folder)
     bpe = open_clip.SimpleTokenizer()

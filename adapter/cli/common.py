@@ -19,12 +19,8 @@ CLIP = "ViT-B-32-quickgelu:openai"
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MODEL_HELP = "An open_clip name such as ViT-B-32:openai, a Hugging Face name, or a folder."
 
-Column = Annotated[
-    str | None, typer.Option(help="The column of a CSV or JSON Lines file that holds the text.")
-]
-Encoding = Annotated[
-    str | None, typer.Option(help="The file's encoding, if not UTF-8, UTF-16 or Windows-1252.")
-]
+Column = Annotated[str | None, typer.Option(help="The column of a CSV or JSON Lines file that holds the text.")]
+Encoding = Annotated[str | None, typer.Option(help="The file's encoding, if not UTF-8, UTF-16 or Windows-1252.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -31,9 +31,7 @@ HNSW_EFFORTS = (10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160
 def demo(
     source: Annotated[
         Path | None,
-        typer.Argument(
-            exists=True, help="Your text file or image folder.", show_default="Python's docstrings"
-        ),
+        typer.Argument(exists=True, help="Your text file or image folder.", show_default="Python's docstrings"),
     ] = None,
     query: Annotated[list[str] | None, typer.Option(help="A text to search for; can be repeated.")] = None,
     model: Annotated[str, typer.Option(help=MODEL_HELP)] = CLIP,

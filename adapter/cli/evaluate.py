@@ -20,24 +20,20 @@ def evaluate(
     source: Annotated[
         Path,
         typer.Argument(
-            exists=True,
-            help="An image folder, with or without a subfolder per class; texts; or .npz or .npy.",
+            exists=True, help="An image folder, with or without a subfolder per class; texts; or .npz or .npy."
         ),
     ],
     model: Annotated[str | None, typer.Option(help=MODEL_HELP, show_default="the mask's, or CLIP")] = None,
     captions: Annotated[
         Path | None, typer.Option(exists=True, help="COCO's JSON, or a CSV with columns image and caption.")
     ] = None,
-    mask_file: Annotated[
-        Path | None, typer.Option("--mask", help="Sweep this mask, not the model's.")
-    ] = None,
+    mask_file: Annotated[Path | None, typer.Option("--mask", help="Sweep this mask, not the model's.")] = None,
     drop: Annotated[
         str | None, typer.Option(help="Numbers to drop, with commas.", show_default="50,100,150,256 in 512")
     ] = None,
     draws: Annotated[int, typer.Option(min=2, max=1000, help="Random masks of each size.")] = 10,
     template: Annotated[
-        list[str] | None,
-        typer.Option(help="A class prompt; can be repeated.", show_default="a photo of a {}."),
+        list[str] | None, typer.Option(help="A class prompt; can be repeated.", show_default="a photo of a {}.")
     ] = None,
     out: Annotated[Path, typer.Option("--out", "-o", help="A folder for the results.")] = Path("evaluation"),
     column: Column = None,
@@ -68,9 +64,7 @@ def evaluate(
     else:
         W = (named_projection(encoder.model, name=encoder.name) if encoder else named_projection(model))[1]
         drops = drops or _default_drops(W.shape[1])
-        masks = {
-            method: DimensionMask.from_weights(W, max(drops), method=method) for method in get_args(Method)
-        }
+        masks = {method: DimensionMask.from_weights(W, max(drops), method=method) for method in get_args(Method)}
 
     out.mkdir(parents=True, exist_ok=True)
     if saved:

@@ -20,18 +20,14 @@ def index(
     ],
     out: Annotated[Path, typer.Argument(help="The index file to write.")],
     model: Annotated[
-        str | None,
-        typer.Option(help=MODEL_HELP, show_default="the mask's; or CLIP for images, MiniLM for text"),
+        str | None, typer.Option(help=MODEL_HELP, show_default="the mask's; or CLIP for images, MiniLM for text")
     ] = None,
     mask_file: Annotated[Path | None, typer.Option("--mask", help="A file from `lsh-adapter mask`.")] = None,
     drop: Annotated[
-        int | None,
-        typer.Option(min=0, help="Dimensions to drop.", show_default="100 in 512, if the model can"),
+        int | None, typer.Option(min=0, help="Dimensions to drop.", show_default="100 in 512, if the model can")
     ] = None,
     rescore: Annotated[bool, typer.Option(help="Keep whole vectors, and return their exact scores.")] = True,
-    metric: Annotated[
-        Literal["cosine", "ip", "l2"], typer.Option(help="ip is the inner product.")
-    ] = "cosine",
+    metric: Annotated[Literal["cosine", "ip", "l2"], typer.Option(help="ip is the inner product.")] = "cosine",
     recall: Annotated[float, typer.Option(help="The share of the true neighbours to find.")] = 0.99,
     column: Column = None,
     encoding: Encoding = None,
@@ -60,9 +56,7 @@ def index(
         elif drop != 0:
             with suppress(*([] if drop else [NoProjectionError])):
                 W = named_projection(encoder.model, name=encoder.name)[1]
-                mask = DimensionMask.from_weights(
-                    W, drop or common.default_drop(encoder.d), model=encoder.name
-                )
+                mask = DimensionMask.from_weights(W, drop or common.default_drop(encoder.d), model=encoder.name)
     elif drop:
         raise ValueError("--drop needs --model, whose weights choose the dimensions")
     if not rescore and not mask:
@@ -71,9 +65,7 @@ def index(
     def empty_index(d: int) -> Any:
         kind = adapter.METRIC_L2 if metric == "l2" else adapter.METRIC_INNER_PRODUCT
         if mask:
-            return adapter.IndexMaskedLSH(
-                mask, kind, rescore=rescore, recall=recall, normalize=metric == "cosine"
-            )
+            return adapter.IndexMaskedLSH(mask, kind, rescore=rescore, recall=recall, normalize=metric == "cosine")
         return adapter.IndexHyperplaneLSH(d, kind, recall=recall, normalize=metric == "cosine")
 
     if vectors is None:

@@ -16,18 +16,12 @@ from adapter.models import Tower, named_projection
 def mask(
     model: Annotated[str, typer.Argument(help=f"{MODEL_HELP} Or a checkpoint file.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The mask file to write.")] = Path("mask.json"),
-    drop: Annotated[
-        int | None, typer.Option(min=0, help="Dimensions to drop.", show_default="100 in 512")
-    ] = None,
+    drop: Annotated[int | None, typer.Option(min=0, help="Dimensions to drop.", show_default="100 in 512")] = None,
     method: Annotated[Method, typer.Option(help="How overlap is measured.")] = "overlap",
-    top_k: Annotated[
-        int | None, typer.Option(min=1, help="Strongest inputs compared for each output.")
-    ] = None,
+    top_k: Annotated[int | None, typer.Option(min=1, help="Strongest inputs compared for each output.")] = None,
     tower: Annotated[Tower | None, typer.Option(help="The projection to read.", show_default="image")] = None,
     fold: Annotated[Path | None, typer.Option(help="Fold the mask on the vectors in this .npy file.")] = None,
-    heat_map: Annotated[
-        Path | None, typer.Option(help="The picture.", show_default="OUT.overlaps.png")
-    ] = None,
+    heat_map: Annotated[Path | None, typer.Option(help="The picture.", show_default="OUT.overlaps.png")] = None,
 ) -> None:
     """Compute a model's mask, and draw the overlaps between its outputs."""
     heat_map = heat_map or out.with_suffix(".overlaps.png")
@@ -41,6 +35,4 @@ def mask(
         result = result.fold(sample)
     write_heat_map(overlaps(W, top_k, method), result, heat_map)
     result.save(out)
-    typer.echo(
-        printable(f"{name}: kept {result.d_out} of {result.d_in} dimensions. Wrote {out} and {heat_map}.")
-    )
+    typer.echo(printable(f"{name}: kept {result.d_out} of {result.d_in} dimensions. Wrote {out} and {heat_map}."))

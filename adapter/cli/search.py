@@ -12,30 +12,22 @@ import adapter
 from adapter.cli.common import Json, for_images, model_of, printable
 from adapter.evaluation.embeddings import read_vectors
 
-IndexFile = Annotated[
-    Path, typer.Argument(metavar="INDEX", exists=True, dir_okay=False, help="An index file.")
-]
+IndexFile = Annotated[Path, typer.Argument(metavar="INDEX", exists=True, dir_okay=False, help="An index file.")]
 
 
 def search(
     path: IndexFile,
     query: Annotated[str, typer.Argument(help="A text, an image file, or a .npy file of vectors.")],
     k: Annotated[int, typer.Option("-k", "--k", min=1, help="The number of results.")] = 10,
-    model: Annotated[
-        str | None, typer.Option(help="Where the index's model is now, if it has moved.")
-    ] = None,
-    text: Annotated[
-        bool, typer.Option("--text", help="QUERY is text, even if it looks like a file.")
-    ] = False,
+    model: Annotated[str | None, typer.Option(help="Where the index's model is now, if it has moved.")] = None,
+    text: Annotated[bool, typer.Option("--text", help="QUERY is text, even if it looks like a file.")] = False,
     as_json: Json = False,
 ) -> None:
     """Print the documents or images nearest to a query, best first, with their scores."""
     index = adapter.read_index(path, mmap=True)
     documents = index.metadata.get("documents")
     if documents is not None and (not isinstance(documents, list) or len(documents) != index.ntotal):
-        raise ValueError(
-            f"{path} has gained or lost vectors since its documents were saved: index them again"
-        )
+        raise ValueError(f"{path} has gained or lost vectors since its documents were saved: index them again")
     if not query.strip():
         raise ValueError("the query is empty")
     if query.lower().endswith(".npy") and not text:
@@ -78,9 +70,7 @@ def _encode(index: Any, model: str | None, query: str, is_image: bool) -> np.nda
     image = read_image(query) if is_image else None
     encoder = load_encoder(model)
     if index.metadata.get("fingerprint") not in (None, encoder.fingerprint):
-        raise ValueError(
-            f"the index was built with {index.metadata.get('model')}, and {model} has other weights"
-        )
+        raise ValueError(f"the index was built with {index.metadata.get('model')}, and {model} has other weights")
     if mask:
         encoder.check_mask(mask)
     return encoder.encode(query) if image is None else for_images(encoder).encode_images(image)

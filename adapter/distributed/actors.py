@@ -34,9 +34,7 @@ class Actors:
         self.handles = []
         for shard, node in zip(range(n_shards), itertools.cycle(nodes)):
             threads = max(int(node["Resources"].get("CPU", 1)) // math.ceil(n_shards / len(nodes)), 1)
-            actor = _Actor.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
-            )
+            actor = _Actor.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True))
             self.handles.append(actor.remote(empty_index, shard, threads))
 
     def ask(self, method: str, version: Version, *arguments: Any, each: Iterable[Any] = ()) -> list[Any]:

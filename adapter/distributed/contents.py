@@ -35,10 +35,7 @@ def _aligned(state: State, positions: np.ndarray, live: np.ndarray) -> Contents:
 def staged(contents: Contents, batches: Iterable[tuple[np.ndarray, ...]], room: int) -> Contents:
     """`contents` with `room` made and batches of (vectors, positions, ids) stored, but not searchable."""
     store, names, ntotal, tables = contents.state
-    names, positions = (
-        names if isinstance(names, Labels) else Labels(NO_POSITIONS),
-        Labels(contents.positions),
-    )
+    names, positions = (names if isinstance(names, Labels) else Labels(NO_POSITIONS), Labels(contents.positions))
     held = len(store.data)
     store = changed(store, extended(extended(store.data, held + room), held), store.live)
     for x, places, ids in batches:
@@ -53,9 +50,7 @@ def hashed(contents: Contents, recipe: Recipe) -> Contents:
     return _aligned(with_rows(state, nothing, None, recipe), contents.positions, live_flags(state.store))
 
 
-def without(
-    contents: Contents, rows: np.ndarray, removed: np.ndarray, labelled: bool, recipe: Recipe
-) -> Contents:
+def without(contents: Contents, rows: np.ndarray, removed: np.ndarray, labelled: bool, recipe: Recipe) -> Contents:
     """`contents` after its `rows` go. `removed` holds the positions that go from all shards, ascending."""
     state, positions = contents
     (live := live_flags(state.store))[rows] = False

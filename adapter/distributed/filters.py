@@ -61,9 +61,7 @@ class Filters:
             self._batches[selector] = version, picked
         return picked
 
-    def of_search(
-        self, params: Any, allowed: Any, version: int, ids_of: Callable[[int], np.ndarray]
-    ) -> list[Any]:
+    def of_search(self, params: Any, allowed: Any, version: int, ids_of: Callable[[int], np.ndarray]) -> list[Any]:
         """What picks the ids that both `params.sel` and `allowed` do; None if neither is given."""
         selector = _selector_of(params)
         if selector is None or allowed is None:

@@ -42,9 +42,7 @@ class Save(NamedTuple):
         except OSError as error:
             raise IndexFileError(f"cannot read {path}: {error.strerror}") from None
         except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
-            raise IndexFileError(
-                f"cannot read {path}: it is not a manifest of {FORMAT}, version {VERSION}"
-            ) from None
+            raise IndexFileError(f"cannot read {path}: it is not a manifest of {FORMAT}, version {VERSION}") from None
         return save
 
     @property
@@ -68,11 +66,7 @@ class Save(NamedTuple):
 
     def _seal(self, shard: int, positions: np.ndarray) -> dict[str, Any]:
         """Kept in a shard's index file, whose checksum then covers the positions and the manifest too."""
-        return {
-            "shard": shard,
-            "positions": xxhash.xxh3_128_hexdigest(positions.data),
-            "manifest": self.manifest,
-        }
+        return {"shard": shard, "positions": xxhash.xxh3_128_hexdigest(positions.data), "manifest": self.manifest}
 
     def write_shard(self, shard: int, index: Index, positions: np.ndarray) -> None:
         index_file, positions_file = self.files(shard)
@@ -89,9 +83,7 @@ class Save(NamedTuple):
         except OSError as error:
             raise IndexFileError(f"cannot read {positions_file}: {error.strerror}") from None
         if index.metadata != self._seal(shard, positions):
-            raise IndexFileError(
-                f"cannot read {index_file}: it does not match {positions_file.name} or {MANIFEST}"
-            )
+            raise IndexFileError(f"cannot read {index_file}: it does not match {positions_file.name} or {MANIFEST}")
         return Contents(index._state, positions)
 
 

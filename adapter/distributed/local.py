@@ -10,7 +10,7 @@ import ray
 from adapter.threads import get_num_threads
 
 OBJECT_STORE_BYTES = 1 << 29  # vectors only pass through it
-NO_TPUS = {"TPU": 0}  # Ray asks the cloud's metadata server about any that it detects
+NO_TPUS = {"TPU": 0.0}  # Ray asks the cloud's metadata server about any that it detects
 
 
 @contextmanager

@@ -87,9 +87,7 @@ class Shard:
                     some = slice(first, first + step)
                     yield self._index._checked_vectors(np.array(x[some]), False), positions[some], ids[some]
             except ValueError as error:
-                raise ValueError(
-                    f"{piece.source}: {_renumbered(error, piece.offset + piece.start + first)}"
-                ) from None
+                raise ValueError(f"{piece.source}: {_renumbered(error, piece.offset + piece.start + first)}") from None
 
     def add(self, version: Version, draft: int, share: int, last: bool, hand: Hand) -> None:
         """Store `hand` in a draft that will hold about `share` vectors. The `last` makes it searchable."""
@@ -99,9 +97,7 @@ class Shard:
             raise Missing("its actor restarted during the add")
         if hand.pieces:
             contents = staged(contents, self._batches(hand.pieces), max(share - hand.held, 0))
-        self._versions[draft] = (
-            hashed(contents, self._index._recipe) if last and contents is not base else contents
-        )
+        self._versions[draft] = hashed(contents, self._index._recipe) if last and contents is not base else contents
 
     def ids(self, version: Version) -> np.ndarray:
         self._at(version)
@@ -117,9 +113,7 @@ class Shard:
         rows = selected_rows(contents.state, selector)
         self._versions[draft] = without(contents, rows, removed, version.labelled, self._index._recipe)
 
-    def search(
-        self, version: Version, x: np.ndarray, k: int, effort: Effort, selector: Any
-    ) -> tuple[np.ndarray, ...]:
+    def search(self, version: Version, x: np.ndarray, k: int, effort: Effort, selector: Any) -> tuple[np.ndarray, ...]:
         """Scores, positions and ids."""
         contents, self._index._effort = self._at(version), effort
         # Ray's arrays are read-only, for which Numba would compile every kernel a second time.
@@ -133,7 +127,7 @@ class Shard:
         contents, xq = self._at(version), self._index._checked_vectors(x.copy(), True)
         allowed = None if selector is None else selected_rows(contents.state, selector)
         lims, scores, rows = search_range(contents.state, self._index._recipe, xq, radius, effort, allowed)
-        return np.repeat(np.arange(len(x)), np.diff(lims.astype(np.int64))), scores, *contents.of_rows(rows)
+        return np.repeat(np.arange(len(x)), np.diff(lims).astype(int)), scores, *contents.of_rows(rows)
 
     def reconstruct(self, version: Version, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The last position of each id, or -1, and the vectors of those that are here."""

@@ -134,9 +134,7 @@ class ShardedIndex:
     def add_dataset(self, dataset: Any, column: str = "vector", id_column: str | None = None) -> None:
         """Stream a Ray Dataset to the shards, in its order, as one `add`. Columns are as in `add_files`."""
         columns = [column] if id_column is None else [column, id_column]
-        self._add(
-            dataset_rounds(dataset, columns, self.d, len(self.shard_sizes)), None, id_column is not None
-        )
+        self._add(dataset_rounds(dataset, columns, self.d, len(self.shard_sizes)), None, id_column is not None)
 
     def _ids_of(self, shard: int) -> np.ndarray:
         return self._actors.ask_some("ids", self._version, {shard: ()})[0]
@@ -156,13 +154,9 @@ class ShardedIndex:
         xq, k = as_rows(x, self.d), whole_number(k, "k", 1, MAX_K)
         scores, positions, ids = map(np.hstack, self._query("search", xq, k, params, allowed))
         best = np.lexsort((positions, scores if self.metric_type == METRIC_L2 else -scores))[:, :k]
-        return as_output(
-            x, D=(np.take_along_axis(scores, best, 1), D), I=(np.take_along_axis(ids, best, 1), I)
-        )
+        return as_output(x, D=(np.take_along_axis(scores, best, 1), D), I=(np.take_along_axis(ids, best, 1), I))
 
-    def range_search(
-        self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None
-    ) -> tuple[Any, Any, Any]:
+    def range_search(self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None) -> tuple[Any, Any, Any]:
         """The vectors that score strictly better than `thresh`, as FAISS's `lims`, `D` and `I`."""
         xq = as_rows(x, self.d)
         parts = self._query("range_search", xq, as_radius(thresh), params, allowed)
@@ -176,10 +170,7 @@ class ShardedIndex:
         ids = as_ids(key, "key")
         with self._lock:
             answers = self._actors.ask("reconstruct", self._version, ids)
-        last, found = (
-            np.max([places for places, _ in answers], axis=0),
-            np.empty((len(ids), self.d), np.float32),
-        )
+        last, found = (np.max([places for places, _ in answers], axis=0), np.empty((len(ids), self.d), np.float32))
         if len(ids) and last.min() < 0:
             raise RuntimeError(f"key {ids[last.argmin()]} not found among the {self.ntotal:,} vectors")
         for places, some in answers:

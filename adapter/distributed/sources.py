@@ -68,9 +68,7 @@ def _read_arrays(arrays: Any, some: slice) -> Rows:
 def array_rounds(x: np.ndarray, ids: np.ndarray | None) -> Iterator[list[Piece]]:
     for start, stop in _spans(0, len(x), x.shape[1], ROUND_BYTES):
         yield [
-            Piece(
-                partial(_read_arrays, ray.put((x[a:b], None if ids is None else ids[a:b]))), 0, b - a, "x", a
-            )
+            Piece(partial(_read_arrays, ray.put((x[a:b], None if ids is None else ids[a:b]))), 0, b - a, "x", a)
             for a, b in _spans(start, stop, x.shape[1], PIECE_BYTES)
         ]
 
@@ -116,9 +114,7 @@ def dataset_rounds(dataset: Any, columns: list[str], d: int, n_shards: int) -> I
     pieces, offset, nbytes = [], 0, 0
     for bundle in dataset.iter_internal_ref_bundles():
         for block, facts in zip(bundle.block_refs, bundle.metadata, strict=True):
-            pieces.append(
-                Piece(partial(_read_block, block, columns, d), 0, facts.num_rows, "the dataset", offset)
-            )
+            pieces.append(Piece(partial(_read_block, block, columns, d), 0, facts.num_rows, "the dataset", offset))
             offset, nbytes = offset + facts.num_rows, nbytes + facts.size_bytes
         if nbytes >= ROUND_BYTES and len(pieces) >= n_shards:
             yield pieces

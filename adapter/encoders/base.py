@@ -10,8 +10,7 @@ import torch
 from tqdm.auto import tqdm
 
 from adapter.mask import DimensionMask
-from adapter.mask.dimension_mask import weights_fingerprint
-from adapter.models import check_mask
+from adapter.models import check_mask, weights_fingerprint
 from adapter.validation import as_array
 
 WINDOW = 8192  # texts read and sorted together

@@ -26,9 +26,7 @@ OPENAI_VIT_B_32 = "4f8548c842a75268"  # the fingerprint of its image projection
 
 def is_clip(model: Any) -> bool:
     """Whether a loaded model encodes both images and texts."""
-    return hasattr(model, "encode_image") or (
-        hasattr(model, "get_image_features") and hasattr(model, "text_model")
-    )
+    return hasattr(model, "encode_image") or (hasattr(model, "get_image_features") and hasattr(model, "text_model"))
 
 
 class _OpenClip:
@@ -46,9 +44,7 @@ class _OpenClip:
         if tokenizer is None:
             tokenizer = open_clip.SimpleTokenizer(context_length=self.max_tokens)
             if tokenizer.vocab_size != model.vocab_size:
-                raise ValueError(
-                    f"{name} does not use CLIP's vocabulary: pass its tokenizer, or load it by name"
-                )
+                raise ValueError(f"{name} does not use CLIP's vocabulary: pass its tokenizer, or load it by name")
         self.tokenizer = tokenizer
         settings = open_clip.transform.PreprocessCfg(**open_clip.get_model_preprocess_cfg(model))
         self.preprocess = open_clip.transform.image_transform_v2(settings, is_train=False)
@@ -63,9 +59,7 @@ class _OpenClip:
         model, n = self.model, ids.shape[1]
         if not self.causal:
             return model.encode_text(ids)
-        x = (model.token_embedding(ids) + model.positional_embedding[:n]).to(
-            model.transformer.get_cast_dtype()
-        )
+        x = (model.token_embedding(ids) + model.positional_embedding[:n]).to(model.transformer.get_cast_dtype())
         x = model.transformer(x, attn_mask=model.attn_mask[:n, :n])
         x = model.ln_final(x[torch.arange(len(x)), ids.argmax(1)])
         if model.text_projection is None:
@@ -95,9 +89,7 @@ class _TransformersClip:
         from transformers import AutoTokenizer
 
         self.model, self.max_tokens = model, model.config.text_config.max_position_embeddings
-        self.tokenizer = tokenizer or AutoTokenizer.from_pretrained(
-            model.name_or_path, trust_remote_code=False
-        )
+        self.tokenizer = tokenizer or AutoTokenizer.from_pretrained(model.name_or_path, trust_remote_code=False)
 
     @cached_property
     def processor(self) -> Any:
@@ -110,9 +102,7 @@ class _TransformersClip:
 
     def tokenise(self, texts: list[str]) -> Sequence[Sequence[int]]:
         padding = "max_length" if self.model.config.model_type.startswith("siglip") else False  # as trained
-        return self.tokenizer(texts, truncation=True, max_length=self.max_tokens, padding=padding)[
-            "input_ids"
-        ]
+        return self.tokenizer(texts, truncation=True, max_length=self.max_tokens, padding=padding)["input_ids"]
 
     def embed_texts(self, ids: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
         return self.model.get_text_features(input_ids=ids, attention_mask=real).pooler_output

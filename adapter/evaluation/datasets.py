@@ -28,12 +28,8 @@ def encode_classes(encoder: ClipEncoder, folder: Path, templates: Sequence[str] 
     label = {name: i for i, name in enumerate(sorted(set(names)))}
     if len(label) < 2:
         raise ValueError(f"{folder} must have a subfolder of images for each class, and has {len(label)}")
-    prompts = encoder.encode(
-        [text.replace("{}", name.replace("_", " ")) for name in label for text in templates]
-    )
-    return Embeddings(
-        images, [label[name] for name in names], prompts.reshape(len(label), len(templates), -1)
-    )
+    prompts = encoder.encode([text.replace("{}", name.replace("_", " ")) for name in label for text in templates])
+    return Embeddings(images, [label[name] for name in names], prompts.reshape(len(label), len(templates), -1))
 
 
 def read_captions(path: Path, column: str | None = None, encoding: str | None = None) -> list[list[str]]:

@@ -35,9 +35,7 @@ def read_vectors(path: Path) -> np.ndarray:
     """The vectors (n, d) in a .npy file, as float32."""
     x = read_arrays(path, mmap=True)
     if not isinstance(x, np.ndarray) or x.ndim not in (1, 2) or not x.size:
-        raise ValueError(
-            f"{path} must hold one array of shape (n, d), got {getattr(x, 'shape', 'an archive')}"
-        )
+        raise ValueError(f"{path} must hold one array of shape (n, d), got {getattr(x, 'shape', 'an archive')}")
     return as_vectors(x, x.shape[-1], str(path))
 
 
@@ -52,22 +50,14 @@ class Embeddings:
     """
 
     def __init__(
-        self,
-        images: Any,
-        labels: Any = None,
-        prompts: Any = None,
-        captions: Any = None,
-        caption_image: Any = None,
+        self, images: Any, labels: Any = None, prompts: Any = None, captions: Any = None, caption_image: Any = None
     ) -> None:
         images = as_array(images, "images")
         if images.ndim != 2 or len(images) < 2:
             raise ValueError(f"images must have shape (n, d) with n of at least 2, got {images.shape}")
         self.d: int = images.shape[1]
         self.images = unit(as_vectors(images, self.d, "images"))
-        for pair in (
-            {"labels": labels, "prompts": prompts},
-            {"captions": captions, "caption_image": caption_image},
-        ):
+        for pair in ({"labels": labels, "prompts": prompts}, {"captions": captions, "caption_image": caption_image}):
             if sum(value is None for value in pair.values()) == 1:
                 raise ValueError(f"{' and '.join(pair)} must be given together")
         absent: np.ndarray = np.empty(0, np.int64)
@@ -75,9 +65,7 @@ class Embeddings:
         if prompts is not None:
             prompts = as_array(prompts, "prompts")
             if prompts.ndim not in (2, 3) or prompts.shape[-1] != self.d or not prompts.size:
-                raise ValueError(
-                    f"prompts must have shape (classes, templates, {self.d}), got {prompts.shape}"
-                )
+                raise ValueError(f"prompts must have shape (classes, templates, {self.d}), got {prompts.shape}")
             rows = as_vectors(prompts.reshape(-1, self.d), self.d, "prompts")
             self.prompts = unit(rows).reshape(len(prompts), -1, self.d)
             self.labels = _rows_of(labels, "labels", len(images), len(prompts))

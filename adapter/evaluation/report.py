@@ -63,9 +63,7 @@ def write_plot(rows: Sequence[Row], path: Path) -> None:
 def write_heat_map(H: np.ndarray, mask: DimensionMask, path: Path) -> None:
     """The overlap of every two outputs, with the dropped ones first."""
     order = np.concatenate([mask.dropped, mask.kept])
-    shown = np.ma.masked_array(
-        H[np.ix_(order, order)], np.eye(len(H), dtype=bool)
-    )  # the diagonal dwarfs the rest
+    shown = np.ma.masked_array(H[np.ix_(order, order)], np.eye(len(H), dtype=bool))  # the diagonal dwarfs the rest
     figure = _figure(7.5, 6.5)
     axes = figure.add_subplot(title="Overlap between outputs")
     axes.set_xlabel(f"the {len(mask.dropped)} dropped outputs, in order, then the {mask.d_out} kept")

@@ -7,13 +7,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from adapter.evaluation.embeddings import Embeddings
-from adapter.evaluation.metrics import (
-    accuracy,
-    best_ids,
-    mean_per_class_recall,
-    neighbour_overlap,
-    recall_at_k,
-)
+from adapter.evaluation.metrics import accuracy, best_ids, mean_per_class_recall, neighbour_overlap, recall_at_k
 from adapter.mask import DimensionMask
 from adapter.validation import whole_number
 
@@ -131,9 +125,7 @@ def sweep(
         rows.append(Row("random", drop, mean, spread))
         for name, longest in masks.items():
             mask = DimensionMask(data.d, longest.dropped[:drop])
-            folded = (
-                scorer.cross_folded(mask) if fold_sample is None else scorer.search(mask.fold(fold_sample))
-            )
+            folded = scorer.cross_folded(mask) if fold_sample is None else scorer.search(mask.fold(fold_sample))
             rows.append(Row(name, drop, scorer.score(scorer.search(mask)), {}))
             rows.append(Row(f"{name}, folded", drop, scorer.score(folded), {}))
     return rows

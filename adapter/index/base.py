@@ -87,9 +87,7 @@ class Index(Settings):
         check_total(state.ntotal + len(x))
         return with_rows(state, x, ids, self._recipe) if len(x) else state
 
-    def _search_rows(
-        self, state: State, x: Any, k: int, params: Any, allowed: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _search_rows(self, state: State, x: Any, k: int, params: Any, allowed: Any) -> tuple[np.ndarray, np.ndarray]:
         xq = self._vectors(x, True)
         shape = len(xq), whole_number(k, "k", 1, MAX_K)
         D, I = np.empty(shape, np.float32), np.empty(shape, np.int64)
@@ -123,15 +121,7 @@ class Index(Settings):
         return self.search(x, k, I=labels)[1]
 
     def search_and_reconstruct(
-        self,
-        x: Any,
-        k: int,
-        *,
-        params: Any = None,
-        D: Any = None,
-        I: Any = None,
-        R: Any = None,
-        allowed: Any = None,
+        self, x: Any, k: int, *, params: Any = None, D: Any = None, I: Any = None, R: Any = None, allowed: Any = None
     ) -> tuple[Any, Any, Any]:
         """As `search`, with the vectors too: float32 (n, k, d), NaN where the id is -1."""
         state = self._state
@@ -140,13 +130,9 @@ class Index(Settings):
         if len(found) < rows.size:
             found, real = np.full((rows.size, self._d), np.nan, np.float32), found
             found[rows.ravel() >= 0] = real
-        return as_output(
-            x, D=(scores, D), I=(state.names.of_rows(rows), I), R=(found.reshape(*rows.shape, self._d), R)
-        )
+        return as_output(x, D=(scores, D), I=(state.names.of_rows(rows), I), R=(found.reshape(*rows.shape, self._d), R))
 
-    def range_search(
-        self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None
-    ) -> tuple[Any, ...]:
+    def range_search(self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None) -> tuple[Any, ...]:
         """`(lims, D, I)` of scores strictly better than `thresh`. Query `i` has `lims[i]:lims[i + 1]`."""
         state, xq = self._state, self._checked_vectors(x, True)
         rows = None if params is None and allowed is None else allowed_rows(state, params, allowed)
@@ -158,10 +144,7 @@ class Index(Settings):
         """For each query, the sorted ids in the buckets that it probes for ten neighbours."""
         state, xq = self._state, self._checked_vectors(x, True)
         store, tables = state.store, state.tables
-        rows = (
-            tables.candidates(store, self._recipe, q, self._effort) if tables else live_rows(store)
-            for q in xq
-        )
+        rows = (tables.candidates(store, self._recipe, q, self._effort) if tables else live_rows(store) for q in xq)
         return [np.sort(state.names.of_rows(some.astype(np.int64))) for some in rows]
 
     @property
@@ -229,9 +212,7 @@ class Index(Settings):
     def check_compatible_for_merge(self, other: Any) -> None:
         """Raise a `RuntimeError` that says why, if `merge_from(other)` would."""
         if not isinstance(other, Index) or other is self:
-            raise RuntimeError(
-                f"can only merge from another lsh-adapter index (see from_faiss), got {other!r}"
-            )
+            raise RuntimeError(f"can only merge from another lsh-adapter index (see from_faiss), got {other!r}")
         for name in "d", "metric_type", "normalize":
             if getattr(self, name) != getattr(other, name):
                 raise RuntimeError(
@@ -249,13 +230,8 @@ class Index(Settings):
             if other.ntotal:
                 (x, ids), empty = other._contents(), other._empty_state()
                 if ids is None and add_id:
-                    raise RuntimeError(
-                        "add_id needs vectors added with add_with_ids: these are numbered by position"
-                    )
-                self._state, other._state = (
-                    self._with(x, None if ids is None else _shifted(ids, add_id)),
-                    empty,
-                )
+                    raise RuntimeError("add_id needs vectors added with add_with_ids: these are numbered by position")
+                self._state, other._state = (self._with(x, None if ids is None else _shifted(ids, add_id)), empty)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from adapter.storage.index_files import pickled
@@ -263,7 +239,7 @@ class Index(Settings):
         return pickled(self)
 
     def __copy__(self, memo: object = None) -> Self:
-        from adapter.storage import clone_index
+        from adapter.storage.index_files import clone_index
 
         return clone_index(self)
 

@@ -35,9 +35,7 @@ class IndexMaskedLSH(Index):
         stored_d, kept = (d, mask.kept) if rescore else (mask.d_out, np.arange(mask.d_out))
         super().__init__(d, stored_d, kept, metric, **options)
         if mask.folded and not rescore and self.metric_type == METRIC_L2:
-            raise ValueError(
-                "a folded mask preserves inner products, not distances: with METRIC_L2 use rescore=True"
-            )
+            raise ValueError("a folded mask preserves inner products, not distances: with METRIC_L2 use rescore=True")
 
     @property
     def mask(self) -> DimensionMask:

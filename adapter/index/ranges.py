@@ -31,9 +31,7 @@ _QUERIES = 256  # scored in one pass over the rows
 _THREAD_WORTHY = 1 << 23  # multiplications
 
 
-def _scored(
-    store: Store, xq: np.ndarray, queries: np.ndarray, floor: float, rows: np.ndarray
-) -> Iterator[Hits]:
+def _scored(store: Store, xq: np.ndarray, queries: np.ndarray, floor: float, rows: np.ndarray) -> Iterator[Hits]:
     n, x, no_ranking = len(queries), xq.take(queries, axis=0), np.empty((len(queries), 0), np.int64)
     step = max(min(_SCORES // n, len(rows)), 1)
     scores = np.empty((n, step), np.float32)
@@ -44,35 +42,27 @@ def _scored(
             yield queries, counts, D[:total].copy(), I[:total].copy()
 
 
-def exact_hits(
-    store: Store, xq: np.ndarray, queries: np.ndarray, floor: float, rows: np.ndarray
-) -> list[Hits]:
+def exact_hits(store: Store, xq: np.ndarray, queries: np.ndarray, floor: float, rows: np.ndarray) -> list[Hits]:
     """The hits of `xq[queries]` among `rows`, which are live."""
     if len(queries) == 1:
         return list(_scored(store, xq, queries, floor, rows))
     hits: list[Hits] = []
     fewest = max(_THREAD_WORTHY // (len(rows) * store.d + 1), _QUERIES // 4)
-    in_parts(
-        lambda s: hits.extend([*_scored(store, xq, queries[s], floor, rows)]), len(queries), fewest, _QUERIES
-    )
+    in_parts(lambda s: hits.extend([*_scored(store, xq, queries[s], floor, rows)]), len(queries), fewest, _QUERIES)
     return hits
 
 
 def _expected_hits(store: Store, xq: np.ndarray, floor: float, allowed: np.ndarray | None) -> np.ndarray:
     n = len(store.data if allowed is None else allowed)
     step = _SAMPLED[n >= LONGEST_ANSWER * _ROWS_A_PLACE]
-    rows = np.arange(0, n, step, np.int32) if allowed is None else allowed[::step].copy()
+    rows = np.arange(0, n, step, dtype=np.int32) if allowed is None else allowed[::step].copy()
     expected = np.zeros(len(xq), np.int64)
-    for queries, counts, _, _ in exact_hits(
-        store, xq, np.arange(len(xq)), floor, rows[are_live(store, rows)]
-    ):
+    for queries, counts, _, _ in exact_hits(store, xq, np.arange(len(xq)), floor, rows[are_live(store, rows)]):
         expected[queries] += counts * step
     return expected
 
 
-def _answers(
-    tables: FittedTables, store: Store, xq: np.ndarray, queries: np.ndarray, plan: Plan
-) -> Iterator[Hits]:
+def _answers(tables: FittedTables, store: Store, xq: np.ndarray, queries: np.ndarray, plan: Plan) -> Iterator[Hits]:
     """The hits of those `queries` that have room to spare in an answer of the plan's length."""
     k, floor = plan.k, plan.floor
     for first in range(0, len(queries), _PLACES // k):
@@ -87,12 +77,7 @@ def _answers(
 
 
 def fitted_hits(
-    tables: FittedTables,
-    store: Store,
-    xq: np.ndarray,
-    floor: float,
-    effort: Effort,
-    allowed: np.ndarray | None,
+    tables: FittedTables, store: Store, xq: np.ndarray, floor: float, effort: Effort, allowed: np.ndarray | None
 ) -> tuple[list[Hits], np.ndarray]:
     """The hits that the sketches find, and the queries that have too many. Only `allowed` rows are live."""
     hits: list[Hits] = []

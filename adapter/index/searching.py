@@ -28,13 +28,7 @@ def _only(store: Store, rows: np.ndarray) -> Store:
 
 
 def search_among(
-    state: State,
-    recipe: Recipe,
-    xq: np.ndarray,
-    D: np.ndarray,
-    I: np.ndarray,
-    effort: Effort,
-    allowed: np.ndarray,
+    state: State, recipe: Recipe, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort, allowed: np.ndarray
 ) -> bool:
     """Fill `D` and `I` from the `allowed` rows. Return False if a query cannot be scored."""
     if not len(allowed):
@@ -60,9 +54,7 @@ def search_range(
                 hits += ranges.exact_hits(store, xq, pending[query, None], floor, rows)
             pending = pending[:0]
         elif tables.suits(1, effort):
-            hits, pending = ranges.fitted_hits(
-                tables, view, xq, floor, effort._replace(filtered=True), allowed
-            )
+            hits, pending = ranges.fitted_hits(tables, view, xq, floor, effort._replace(filtered=True), allowed)
     if len(pending):
         if allowed is None:
             allowed = live_rows(store) if len(store.live) else np.arange(len(store.data), dtype=np.int32)

@@ -18,9 +18,7 @@ from adapter.validation import as_ids
 
 _LOGIC = {"IDSelectorAnd": np.logical_and, "IDSelectorOr": np.logical_or, "IDSelectorXOr": np.logical_xor}
 # An `IDSelectorBatch` can be neither read nor changed, so its rows are kept until the index changes.
-_batches: "weakref.WeakKeyDictionary[Any, tuple[Callable[[], Store | None], np.ndarray]]" = (
-    weakref.WeakKeyDictionary()
-)
+_batches: "weakref.WeakKeyDictionary[Any, tuple[Callable[[], Store | None], np.ndarray]]" = weakref.WeakKeyDictionary()
 
 
 def allowed_rows(state: State, params: Any, allowed: Any) -> np.ndarray | None:
@@ -79,9 +77,7 @@ def _array(pointer: Any, n: int, dtype: type) -> np.ndarray:
 def _operand(selector: Any, name: str) -> Any:
     """A selector's operand, with its class if the object that was passed to the constructor is still it."""
     operand, (given, *_) = getattr(selector, name), getattr(selector, "referenced_objects", [()])
-    return next(
-        (s for s in (given if isinstance(given, tuple) else [given]) if s.this == operand.this), operand
-    )
+    return next((s for s in (given if isinstance(given, tuple) else [given]) if s.this == operand.this), operand)
 
 
 def _by_place(state: State, selector: Any) -> Any:
@@ -112,8 +108,6 @@ def _batch_rows(state: State, selector: Any) -> np.ndarray:
 
     zeros, found = np.zeros(state.ntotal + 1, np.float32), faiss.RangeSearchResult(1)
     pointer: Any = faiss.swig_ptr(zeros)
-    faiss.range_search_inner_product(
-        pointer, pointer, 1, 1, state.ntotal, -1, found, _by_place(state, selector)
-    )
+    faiss.range_search_inner_product(pointer, pointer, 1, 1, state.ntotal, -1, found, _by_place(state, selector))
     places = _array(found.labels, int(_array(found.lims, 2, np.uint64)[1]), np.int64)
     return live_rows(state.store).take(places) if len(state.store.live) else places.astype(np.int32)

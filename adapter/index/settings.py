@@ -36,17 +36,7 @@ def _optional(value: Any, name: str, high: int) -> int | None:
 class Settings:
     """An index's options and state. Slots make a misspelt attribute an error, as in FAISS."""
 
-    __slots__ = (
-        "__weakref__",
-        "_d",
-        "_effort",
-        "_lock",
-        "_normalize",
-        "_recipe",
-        "_state",
-        "metadata",
-        "verbose",
-    )
+    __slots__ = ("__weakref__", "_d", "_effort", "_lock", "_normalize", "_recipe", "_state", "metadata", "verbose")
 
     def __init__(
         self,

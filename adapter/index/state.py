@@ -71,6 +71,4 @@ def without_rows(state: State, rows: np.ndarray, recipe: Recipe) -> State:
     names = state.names
     if isinstance(names, Positions):
         names = Positions(np.sort(np.concatenate([names.removed, rows]), kind="stable"))
-    return _maintained(
-        State(without(state.store, rows), names, state.ntotal - len(rows), state.tables), recipe
-    )
+    return _maintained(State(without(state.store, rows), names, state.ntotal - len(rows), state.tables), recipe)

@@ -37,9 +37,7 @@ def _contents(index: Any) -> tuple[np.ndarray, np.ndarray | None]:
     return index.reconstruct_n(0, index.ntotal), None
 
 
-def _converted(
-    index: Any, ids: np.ndarray | None, mask: DimensionMask | None, options: dict[str, Any]
-) -> Any:
+def _converted(index: Any, ids: np.ndarray | None, mask: DimensionMask | None, options: dict[str, Any]) -> Any:
     import faiss
 
     from adapter.integrations.wrappers import IndexPreTransform, transforms

@@ -17,9 +17,7 @@ from adapter.validation import as_output, as_vectors, like
 
 
 def _of_inner(name: str) -> Any:
-    return property(
-        lambda self: getattr(self.index, name), lambda self, value: setattr(self.index, name, value)
-    )
+    return property(lambda self: getattr(self.index, name), lambda self, value: setattr(self.index, name, value))
 
 
 class Wrapper:
@@ -139,9 +137,7 @@ class IndexPreTransform(Wrapper, faiss.IndexPreTransform):  # type: ignore[misc]
     @classmethod
     def around(cls, index: Any, description: dict[str, str]) -> Self:
         wrapper = super().around(index, description)
-        wrapper._real = faiss.deserialize_index(
-            np.frombuffer(base64.b64decode(description["faiss"]), np.uint8)
-        )
+        wrapper._real = faiss.deserialize_index(np.frombuffer(base64.b64decode(description["faiss"]), np.uint8))
         if wrapper._real.index.d != index.d:
             raise ValueError("its transforms do not suit its index")
         return wrapper

@@ -73,6 +73,4 @@ def write_rows(
             fetch(facts, ahead)
             new, slot = listed[at], buckets.counts[bucket] - ends[bucket] + at
             block = buckets.blocks[buckets.starts[bucket] + slot // LANES]
-            write_sketch(
-                fit.frame, fit.forest, bucket, points[new], facts[new], first_row + new, block, slot % LANES
-            )
+            write_sketch(fit.frame, fit.forest, bucket, points[new], facts[new], first_row + new, block, slot % LANES)

@@ -88,10 +88,7 @@ def to_nibbles(x: np.ndarray, length: float, out: np.ndarray) -> float:
         exact = load(F32, x, at) * gain
         codes = convert(I32, minimum(maximum(exact + NIBBLE_ZERO, 0), 15))
         save(out, at, convert(U8X16, codes))
-        squares, products = (
-            fma(exact, exact, squares),
-            fma(exact, convert(F32, codes) - NIBBLE_ZERO, products),
-        )
+        squares, products = (fma(exact, exact, squares), fma(exact, convert(F32, codes) - NIBBLE_ZERO, products))
     return total(squares) / max(total(products), np.float32(1)) / gain
 
 
@@ -143,9 +140,7 @@ def panel_products(panels: np.ndarray, panel: int, point: np.ndarray, point_sum:
 
 
 @inline
-def nibble_panel_products(
-    panels: np.ndarray, panel: int, width: int, point: np.ndarray, point_sum: float
-) -> Any:
+def nibble_panel_products(panels: np.ndarray, panel: int, width: int, point: np.ndarray, point_sum: float) -> Any:
     """The same for four-bit values. Of each eight, the first four are low nibbles and the rest high ones."""
     a = b = c = d = splat(I32, 0)
     for at in range(0, width, 16):

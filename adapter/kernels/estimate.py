@@ -26,9 +26,7 @@ def measure(search: Search, bucket: int, out: np.ndarray) -> None:
     along = base / max(facts[LENGTH], f32(1e-37))
     out[_BASE], out[_TILT_GAIN] = base, along * f32(TILT_STEP)
     out[_SIGN_START] = f32(work.table_start) - along * f32(TILT_STEP * TILT_ZERO)
-    out[_ERROR_GAIN] = f32(ERROR) * np.sqrt(
-        max(f32(work.length**2) - along * along, f32(0)) + f32(work.table_error)
-    )
+    out[_ERROR_GAIN] = f32(ERROR) * np.sqrt(max(f32(work.length**2) - along * along, f32(0)) + f32(work.table_error))
     out[MARGIN] = f32(work.margin) + (f32(BLIND_MARGIN) if bucket == len(search.fit.sizes) else f32(0))
     out[_OFFSET] = f32(work.weight) * facts[BIAS] + f32(_ROUNDING * work.length) * facts[LENGTH]
 

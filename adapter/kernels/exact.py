@@ -11,18 +11,7 @@ import numpy as np
 from adapter.kernels.isa import AVX512, widen_halves
 from adapter.kernels.jit import inline, kernel, step
 from adapter.kernels.record import ByteRows, Bytes, Record, view
-from adapter.kernels.select import (
-    FIRST,
-    LOWEST,
-    SPARE,
-    clear,
-    cutoff,
-    key_row,
-    key_score,
-    make_key,
-    offer,
-    take,
-)
+from adapter.kernels.select import FIRST, LOWEST, SPARE, clear, cutoff, key_row, key_score, make_key, offer, take
 from adapter.kernels.simd import (
     F32,
     F32X4,
@@ -104,12 +93,7 @@ def _terms(sums: Any, q: Any, x: Any, l2: bool) -> Any:
 @inline
 def _four_values(store: Store, rows: Any, column: int, count: int, itemsize: int) -> Any:
     a, b = _values(store, rows[0], column, count, itemsize), _values(store, rows[1], column, count, itemsize)
-    return (
-        a,
-        b,
-        _values(store, rows[2], column, count, itemsize),
-        _values(store, rows[3], column, count, itemsize),
-    )
+    return (a, b, _values(store, rows[2], column, count, itemsize), _values(store, rows[3], column, count, itemsize))
 
 
 @inline
@@ -119,9 +103,7 @@ def four_from(rows: np.ndarray, at: int, n: int) -> Any:
 
 
 @inline
-def _score_rows(
-    store: Store, q: np.ndarray, rows: np.ndarray, out: np.ndarray, itemsize: int, l2: bool
-) -> None:
+def _score_rows(store: Store, q: np.ndarray, rows: np.ndarray, out: np.ndarray, itemsize: int, l2: bool) -> None:
     n, d, zero = len(rows), store.d, splat(F32, 0)
     for at in range(0, n, 4):
         these, ahead, sums = four_from(rows, at, n), four_from(rows, at + 4, n), (zero, zero, zero, zero)

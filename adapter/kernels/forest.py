@@ -2,37 +2,14 @@
 
 import numpy as np
 
-from adapter.kernels.codes import (
-    NIBBLE_ZERO,
-    ZERO,
-    dot,
-    fetch,
-    seven_bit_values,
-    signed_values,
-    to_bytes,
-    to_nibbles,
-)
+from adapter.kernels.codes import NIBBLE_ZERO, ZERO, dot, fetch, seven_bit_values, signed_values, to_bytes, to_nibbles
 from adapter.kernels.exact import four_from
 from adapter.kernels.frame import LENGTH, SCALE, SUM
 from adapter.kernels.isa import dot_bytes
 from adapter.kernels.jit import inline, kernel, step
 from adapter.kernels.record import ByteRows, FloatRows, Floats, IntRows, Ints, Record, view
 from adapter.kernels.select import LOWEST, count_from, cutoff
-from adapter.kernels.simd import (
-    F32,
-    I32,
-    LANES,
-    LINE,
-    U8,
-    fma,
-    load,
-    prefetch,
-    read,
-    save,
-    splat,
-    total,
-    totals,
-)
+from adapter.kernels.simd import F32, I32, LANES, LINE, U8, fma, load, prefetch, read, save, splat, total, totals
 
 _SAMPLE = 2048  # rows that a plane is fitted to, and
 _STEPS = 10  # two-means steps: 256 and 4 cost a fifth more probes
@@ -60,9 +37,7 @@ def _add_point(sums: np.ndarray, point: np.ndarray, weight: float) -> None:
 
 
 @step
-def _project(
-    points: np.ndarray, facts: np.ndarray, rows: np.ndarray, plane: np.ndarray, out: np.ndarray
-) -> None:
+def _project(points: np.ndarray, facts: np.ndarray, rows: np.ndarray, plane: np.ndarray, out: np.ndarray) -> None:
     """Multiply each of `rows` by the one row of `plane`."""
     n, zero = len(rows), splat(I32, 0)
     for at in range(0, n, 4):
@@ -103,11 +78,11 @@ def _balance(products: np.ndarray, n: int, offset: float, least: int) -> tuple[f
     above = count_from(products, n, level)
     if not least <= above <= n - least:
         fewest = least if above < least else n - least - n // 16
-        level = cutoff(products, n, LOWEST, fewest, fewest + n // 16)  # type: ignore[assignment]
+        level = cutoff(products, n, LOWEST, fewest, fewest + n // 16)
         if count_from(products, n, level) == n:  # most rows tie for last
             level = np.nextafter(level, np.float32(np.inf))
         above = count_from(products, n, level)
-    return level, above  # type: ignore[return-value]
+    return level, above
 
 
 @inline
@@ -247,12 +222,7 @@ def shift_points(
 
 @step
 def hash_point(
-    forest: Forest,
-    point: np.ndarray,
-    facts: np.ndarray,
-    spare: np.ndarray,
-    shifted: np.ndarray,
-    homes: np.ndarray,
+    forest: Forest, point: np.ndarray, facts: np.ndarray, spare: np.ndarray, shifted: np.ndarray, homes: np.ndarray
 ) -> None:
     """Find a point's bucket in every table. `spare` holds exactly a frame's width of floats."""
     hashed, scale, byte_sum = point, facts[SCALE], facts[SUM]

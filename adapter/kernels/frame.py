@@ -58,9 +58,7 @@ def rotation_stages(size: int) -> int:
 
 
 @inline
-def _butterflies(
-    source: np.ndarray, target: np.ndarray, half: int, signs: np.ndarray, first_sign: int
-) -> None:
+def _butterflies(source: np.ndarray, target: np.ndarray, half: int, signs: np.ndarray, first_sign: int) -> None:
     for at in range(0, half, LANES):
         a = load(F32, source, at) * load(F32, signs, first_sign + at)
         b = load(F32, source, half + at)
@@ -112,10 +110,7 @@ def encode(
         some = splat(F32, 0)
         if at < d:
             some = load_some(F32, x, at, d - at) - load_some(F32, frame.centre, at, d - at) * along
-            bias, square = (
-                fma(some, load_some(F32, frame.axis, at, d - at), bias),
-                fma(some, some * -0.5, square),
-            )
+            bias, square = (fma(some, load_some(F32, frame.axis, at, d - at), bias), fma(some, some * -0.5, square))
         save(rotated, at, some)
         if len(frame.keep):
             save(kept, at, some * load(F32, frame.keep, at))
@@ -153,12 +148,7 @@ def fold_query(frame: Frame, spare: np.ndarray, length: float, point: np.ndarray
 
 @kernel
 def encode_rows(
-    frame_address: int,
-    store_address: int,
-    first: int,
-    points: np.ndarray,
-    facts: np.ndarray,
-    copies: np.ndarray,
+    frame_address: int, store_address: int, first: int, points: np.ndarray, facts: np.ndarray, copies: np.ndarray
 ) -> None:
     """Make the points of the stored rows from `first` on, and their coarse copies if there is room for any."""
     frame, store = view(Frame, frame_address), view(Store, store_address)
@@ -170,6 +160,4 @@ def encode_rows(
         decode(store, first + at, spare[3])
         length = encode(frame, spare[3], 1.0, spare, whole, points[at], facts[at])[2]
         if len(copies):
-            write_copy(
-                spare[0, : frame.size], length, facts[at, BIAS], facts[at, SQUARE], nibbles, copies[at]
-            )
+            write_copy(spare[0, : frame.size], length, facts[at, BIAS], facts[at, SQUARE], nibbles, copies[at])

@@ -11,28 +11,12 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic
 
-from adapter.kernels.jit import inline
-from adapter.kernels.simd import (
-    F32,
-    I32,
-    INT32,
-    INT64,
-    LANES,
-    U8,
-    Vector,
-    bits,
-    call,
-    lowest_bit,
-    save,
-    shuffle,
-)
+from adapter.kernels.jit import inline, intrinsic
+from adapter.kernels.simd import F32, I32, INT32, INT64, LANES, U8, Vector, bits, call, lowest_bit, save, shuffle
 
 _FORCED = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-FEATURES = {
-    f[1:] for f in (get_host_cpu_features() if _FORCED is None else _FORCED).split(",") if f[:1] == "+"
-}
+FEATURES = {f[1:] for f in (get_host_cpu_features() if _FORCED is None else _FORCED).split(",") if f[:1] == "+"}
 AVX512 = {"avx512f", "avx512bw"} <= FEATURES
 NEON = platform.machine().lower() in ("aarch64", "arm64")
 # The widest x86 byte instructions: their prefix in LLVM, their suffix and their width in bytes.

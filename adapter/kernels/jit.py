@@ -18,7 +18,7 @@ _STAMP = f"{zlib.crc32(_SOURCES):08x}{'c' if numba.config.BOUNDSCHECK else ''}" 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls."""
     function.__qualname__ += f"_{_STAMP}"
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)  # type: ignore[call-overload]
     with suppress(RuntimeError):  # nowhere to write: compile in every process
         compiled.enable_caching()
     return compiled
@@ -32,6 +32,8 @@ def keep_loops_as_written(builder: Any) -> None:
     builder.function.attributes.add("optsize")
     builder.function.attributes.add("noimplicitfloat")
 
+
+intrinsic: Any = numba.extending.intrinsic  # whose own type hides that callers leave out the first argument
 
 # Functions that only kernels call. They allocate nothing, so they count no references.
 step = register_jitable(error_model="numpy", _nrt=False)

@@ -111,14 +111,8 @@ def doubt(search: Search) -> float:
         row, first = key_row(work.leaders[FIRST + place]), probed
         for table in range(tables if row >= 0 else 0):
             turn = work.turns[np.uint32(homes[np.uint32(row), table])]
-            turn = (
-                turn or probed
-            )  # the overflow is first. Its rows say that the tables do not serve this query
+            turn = turn or probed  # the overflow is first. Its rows say that the tables do not serve this query
             first, unprobed = min(first, turn), unprobed + (turn >= probed)
         late += first >= probed // 2
     signs = (unprobed / max(tables - 1, 1) + 2 * late) / depth
-    return (
-        np.log(signs + 0.24)
-        - PROBE_EXPONENT * np.log(probed)
-        + strangeness(work.closeness / search.plan.closeness)
-    )
+    return np.log(signs + 0.24) - PROBE_EXPONENT * np.log(probed) + strangeness(work.closeness / search.plan.closeness)

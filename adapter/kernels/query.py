@@ -54,9 +54,7 @@ class Work(Record):
     places: Ints
     keys: Ints
     measures: FloatRows  # for each bucket being scanned, the terms that its rows' estimates share
-    agenda: (
-        IntRows  # for each block being scanned: the block, its row of `measures`, and the rows from there on
-    )
+    agenda: IntRows  # for each block being scanned: the block, its row of `measures`, and the rows from there on
     estimates: Floats  # ... its rows' estimates
     bounds: Floats  # ... and those plus the margin
     candidate_bounds: Floats  # rows that their sketches could not rule out

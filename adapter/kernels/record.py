@@ -19,11 +19,11 @@ from numba import types
 from numba.core import cgutils
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import intrinsic, models, register_model, typeof_impl
+from numba.extending import models, register_model, typeof_impl
 from numba.np.arrayobj import populate_array
 from numba.np.numpy_support import as_dtype
 
-from adapter.kernels.jit import keep_loops_as_written
+from adapter.kernels.jit import intrinsic, keep_loops_as_written
 
 Bytes = Annotated[np.ndarray, types.uint8[::1]]
 ByteRows = Annotated[np.ndarray, types.uint8[:, ::1]]
@@ -46,23 +46,24 @@ class Reference(types.Type):
         super().__init__(f"Reference({name})")
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform()  # frozen for Python, but kernels may set its numbers
 class _RecordType(type):
     """Makes each subclass of `Record` a frozen dataclass and lays out its words."""
 
+    reference: Reference
+
     def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
-        dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)  # type: ignore[arg-type]
-        fields, word = {}, 0
-        for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+        dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        fields: dict[str, tuple[int, Any]] = {}
+        word = 0
+        for field in dataclasses.fields(cls):
             hint: Any = field.type
             scalar = {int: types.int64, float: types.float64}.get(hint)
-            kind = scalar or (hint.reference if isinstance(hint, _RecordType) else hint.__metadata__[0])
+            kind: Any = scalar or (hint.reference if isinstance(hint, _RecordType) else hint.__metadata__[0])
             fields[field.name] = (word, kind)
             word += 1 + getattr(kind, "ndim", 0)
         cls.reference = Reference(name, fields)
-        cls.dtypes = {
-            name: as_dtype(kind.dtype) for name, (_, kind) in fields.items() if hasattr(kind, "ndim")
-        }
+        cls.dtypes = {name: as_dtype(kind.dtype) for name, (_, kind) in fields.items() if hasattr(kind, "ndim")}
 
 
 class Record(metaclass=_RecordType):
@@ -80,11 +81,7 @@ class Record(metaclass=_RecordType):
         for name, (_, kind) in self.reference.fields.items():
             value = getattr(self, name)
             if name in self.dtypes:
-                if (
-                    value.dtype != self.dtypes[name]
-                    or value.ndim != kind.ndim
-                    or not value.flags.c_contiguous
-                ):
+                if value.dtype != self.dtypes[name] or value.ndim != kind.ndim or not value.flags.c_contiguous:
                     raise TypeError(f"{name} must be {kind}, got {value.dtype} of shape {value.shape}")
                 yield value.ctypes.data
                 yield from value.shape
@@ -117,7 +114,7 @@ class _ReferenceModel(models.PrimitiveModel):
 class _FieldTypes(AttributeTemplate):
     key = Reference
 
-    def generic_resolve(self, reference: Reference, name: str) -> Any:
+    def generic_resolve(self, reference: Reference, name: str) -> Any:  # type: ignore[override]
         return reference.fields[name][1] if name in reference.fields else None
 
 

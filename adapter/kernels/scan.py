@@ -38,9 +38,7 @@ _BLOCK, _MEASURE, _LEFT = range(3)  # the rows of `Work.agenda`
 def _propose(search: Search, n: int, wanted: Any, bounds: Any, block: int) -> int:
     work = search.work
     append(work.candidate_bounds, n, wanted, bounds)
-    end = append(
-        work.candidates, n, wanted, load(I32, search.buckets.blocks, (block, len(work.tables) // 2 + ROWS))
-    )
+    end = append(work.candidates, n, wanted, load(I32, search.buckets.blocks, (block, len(work.tables) // 2 + ROWS)))
     if not len(search.store.live):
         return end
     for at in range(n, end):  # at once, so that a removed row's sketch affects nothing
@@ -56,9 +54,7 @@ def _last_leader(search: Search, n_blocks: int) -> Any:
     last = key_score(work.leaders[FIRST + depth - 1])
     if search.plan.stop == -np.inf:
         return np.float32(np.inf)  # no doubt will be measured
-    if work.n_probed < depth // 2 and not len(
-        search.store.live
-    ):  # early on, most would only push each other out
+    if work.n_probed < depth // 2 and not len(search.store.live):  # early on, most would only push each other out
         return cutoff(work.estimates, LANES * n_blocks, last, depth + 1, depth + depth // 2)
     return last
 
@@ -81,17 +77,11 @@ def _scan_agenda(search: Search, q: np.ndarray, n_blocks: int) -> None:
     work, blocks, agenda = search.work, search.buckets.blocks, search.work.agenda
     estimates, bounds = work.estimates, work.bounds
     for at in range(n_blocks):
-        save(
-            estimates,
-            LANES * at,
-            sum_entries(blocks, agenda[_BLOCK, at], work.tables, agenda[_BLOCK, at + AHEAD]),
-        )
+        save(estimates, LANES * at, sum_entries(blocks, agenda[_BLOCK, at], work.tables, agenda[_BLOCK, at + AHEAD]))
     query = estimator(search)
     for at in range(n_blocks):
         measures = work.measures[np.uint32(agenda[_MEASURE, at])]
-        scores, errors = estimate(
-            search, query, measures, agenda[_BLOCK, at], load(F32, estimates, LANES * at)
-        )
+        scores, errors = estimate(search, query, measures, agenda[_BLOCK, at], load(F32, estimates, LANES * at))
         scores = where(lane_numbers() < agenda[_LEFT, at], scores, -np.inf)
         save(estimates, LANES * at, scores)
         save(bounds, LANES * at, fma(errors, measures[MARGIN], scores))
@@ -131,7 +121,8 @@ def scan(search: Search, q: np.ndarray, end: int) -> None:
     work, buckets, n_blocks, n_measures = search.work, search.buckets, 0, 0
     for turn in range(work.n_probed, end):
         bucket = np.uint32(work.queue[turn])
-        start, left = buckets.starts[bucket], np.int64(buckets.counts[bucket])
+        start = buckets.starts[bucket]
+        left: int = np.int64(buckets.counts[bucket])
         while True:  # list up to 16 blocks at a stroke
             measure(search, bucket, work.measures[n_measures])
             save(work.agenda, (_BLOCK, n_blocks), lane_numbers() + start)

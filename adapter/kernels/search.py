@@ -53,9 +53,7 @@ def _margin(search: Search) -> float:
     work, plan, frame = search.work, search.plan, search.fit.frame
     far = min(max((_NEAR - work.closeness / plan.closeness) / (_NEAR - _FAR), 0), 1)
     margin = plan.near_margin + far * (plan.far_margin - plan.near_margin)
-    if work.facts[
-        HIDDEN_LENGTH
-    ]:  # a random query has as much in each visible dimension as in each hidden one
+    if work.facts[HIDDEN_LENGTH]:  # a random query has as much in each visible dimension as in each hidden one
         visible = (work.facts[LENGTH] / work.facts[HIDDEN_LENGTH]) ** 2 * frame.hidden / frame.width
         margin += BLIND_MARGIN * max(1 - 2 * visible, 0)
     return margin
@@ -113,9 +111,7 @@ def _answer(search: Search, q: np.ndarray) -> None:
 
 @inline
 def _view(store: int, fit: int, buckets: int, plan: int, work: int) -> Search:
-    return Search(
-        view(Store, store), view(Fit, fit), view(Buckets, buckets), view(Plan, plan), view(Work, work)
-    )
+    return Search(view(Store, store), view(Fit, fit), view(Buckets, buckets), view(Plan, plan), view(Work, work))
 
 
 @kernel

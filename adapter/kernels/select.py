@@ -36,7 +36,7 @@ NO_KEY = -0x7F800000 << 32  # row -1 with the score LOWEST
 @inline
 def make_key(score: float, row: int) -> int:
     word = np.int64(reinterpret(np.int32, np.float32(np.float32(score) + np.float32(0))))  # -0 becomes 0
-    return (word ^ (word >> 31 & 0x7FFFFFFF)) << 32 | (0xFFFFFFFF - np.int64(row))  # type: ignore[return-value]
+    return (word ^ (word >> 31 & 0x7FFFFFFF)) << 32 | (0xFFFFFFFF - np.int64(row))
 
 
 @inline
@@ -88,7 +88,7 @@ def cutoff(values: np.ndarray, n: int, floor: float, fewest: int, most: int) -> 
     """
     save(values, n, splat(F32, -np.inf))
     if n <= most or count_from(values, n, floor) <= most:
-        return np.float32(floor)  # type: ignore[return-value]
+        return np.float32(floor)
     lows, highs = splat(F32, -LOWEST), splat(F32, LOWEST)
     for at in range(0, n, LANES):
         some = load(F32, values, at)

@@ -78,11 +78,7 @@ def _check_copies(search: Search, rows: np.ndarray, bounds: np.ndarray) -> None:
                 error_gain * scale + slack,
             )
             bound = bounds[at] if bounds[at] == np.inf else score + margin
-            work.finalists[n], work.finalist_bounds[n], work.finalist_floors[n] = (
-                rows[at],
-                bound,
-                score - margin,
-            )
+            work.finalists[n], work.finalist_bounds[n], work.finalist_floors[n] = (rows[at], bound, score - margin)
             n = np.uint32(n + (bound >= limit))
     work.n_finalists, work.limit = n, cutoff(work.finalist_floors, np.int64(n), limit, k, k + k // 8)
 

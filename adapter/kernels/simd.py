@@ -11,9 +11,9 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-from adapter.kernels.jit import keep_loops_as_written
+from adapter.kernels.jit import intrinsic, keep_loops_as_written
 
 LANES = 16
 LINE = 64  # bytes in a vector, and in a cache line
@@ -27,9 +27,7 @@ class Vector(types.Type):
         self.element, self.lanes = element, lanes
         self.is_float = isinstance(element, types.Float)
         self.signed = getattr(element, "signed", False)
-        self.ir = ir.VectorType(
-            ir.FloatType() if self.is_float else ir.IntType(getattr(element, "bitwidth", 1)), lanes
-        )
+        self.ir = ir.VectorType(ir.FloatType() if self.is_float else ir.IntType(getattr(element, "bitwidth", 1)), lanes)
         self.suffix = f"v{lanes}{'f' if self.is_float else 'i'}{getattr(element, 'bitwidth', 1)}"
         super().__init__(f"{element}x{lanes}")
 
@@ -98,11 +96,7 @@ def _instruction(name: str) -> Callable[..., Any]:
 
 def _comparison(symbol: str) -> Callable[..., Any]:
     return lambda builder, kind, a, b: (
-        builder.fcmp_ordered
-        if kind.is_float
-        else builder.icmp_signed
-        if kind.signed
-        else builder.icmp_unsigned
+        builder.fcmp_ordered if kind.is_float else builder.icmp_signed if kind.signed else builder.icmp_unsigned
     )(symbol, a, b)
 
 
@@ -138,9 +132,7 @@ def pointer(context: Any, builder: Any, kinds: Any, args: Any, target: Any, size
     array = context.make_array(kinds[0])(context, builder, args[0])
     indexes = cgutils.unpack_tuple(builder, args[1]) if kinds[0].ndim == 2 else [args[1]]
     index_kinds = kinds[1] if kinds[0].ndim == 2 else [kinds[1]]
-    *row, offset = (
-        context.cast(builder, i, t, types.int64) for i, t in zip(indexes, index_kinds, strict=True)
-    )
+    *row, offset = (context.cast(builder, i, t, types.int64) for i, t in zip(indexes, index_kinds, strict=True))
     if row:
         offset = builder.add(builder.mul(row[0], builder.extract_value(array.shape, 1)), offset)
     if size is not None and numba.config.BOUNDSCHECK:  # type: ignore[attr-defined]
@@ -160,9 +152,7 @@ def load(_: Any, cls: Any, array: Any, index: Any) -> Any:
     kind = cls.instance_type
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(
-            pointer(context, builder, (array, index), args[1:], kind.ir, _size(kind)), align=1
-        )
+        return builder.load(pointer(context, builder, (array, index), args[1:], kind.ir, _size(kind)), align=1)
 
     return kind(cls, array, index), emit
 
@@ -177,9 +167,7 @@ def load_first(_: Any, cls: Any, array: Any, index: Any, count: Any) -> Any:
         source = pointer(context, builder, (array, index), args[1:], kind.ir, size)
         (limit,) = _vectors(context, builder, I32, [types.int64], args[3:])
         wanted = builder.icmp_signed("<", I32.ir(list(range(LANES))), limit)
-        return call(
-            builder, f"llvm.masked.load.{kind.suffix}.p0", kind.ir, source, INT32(1), wanted, kind.ir(None)
-        )
+        return call(builder, f"llvm.masked.load.{kind.suffix}.p0", kind.ir, source, INT32(1), wanted, kind.ir(None))
 
     return kind(cls, array, index, types.int64), emit
 
@@ -222,9 +210,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 def splat(_: Any, cls: Any, value: Any) -> Any:
     """`value` in every lane."""
     kind = cls.instance_type
-    return kind(cls, value), lambda context, builder, _, args: _vectors(
-        context, builder, kind, [value], args[1:]
-    )[0]
+    return kind(cls, value), lambda context, builder, _, args: _vectors(context, builder, kind, [value], args[1:])[0]
 
 
 @intrinsic
@@ -237,9 +223,7 @@ def lane_numbers(_: Any) -> Any:
 def reinterpret(_: Any, cls: Any, value: Any) -> Any:
     """The same bits as another vector or scalar type."""
     kind = cls.instance_type
-    return kind(cls, value), lambda context, builder, _, args: builder.bitcast(
-        args[1], context.get_value_type(kind)
-    )
+    return kind(cls, value), lambda context, builder, _, args: builder.bitcast(args[1], context.get_value_type(kind))
 
 
 @intrinsic
@@ -323,9 +307,8 @@ def interleave(_: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def shift_in(_: Any, before: Any, a: Any) -> Any:
     """The last lane of `before`, then all but the last of `a`."""
-    return a(before, a), lambda context, builder, _, args: shuffle(
-        builder, *args, range(a.lanes - 1, 2 * a.lanes - 1)
-    )
+    lanes = range(a.lanes - 1, 2 * a.lanes - 1)
+    return a(before, a), lambda context, builder, _, args: shuffle(builder, args[0], args[1], lanes)
 
 
 def _fold(builder: Any, vectors: list[Any], combine: Callable[..., Any]) -> Any:
@@ -344,9 +327,7 @@ def _reduction(combine: Callable[..., Any]) -> Any:
     @intrinsic
     def reduce(_: Any, a: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.extract_element(
-                _fold(builder, [*args], lambda x, y: combine(builder, a, x, y)), INT32(0)
-            )
+            return builder.extract_element(_fold(builder, [*args], lambda x, y: combine(builder, a, x, y)), INT32(0))
 
         return a.element(a), emit
 

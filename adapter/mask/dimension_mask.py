@@ -5,27 +5,19 @@ import json
 import os
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
-import xxhash
 
 from adapter.files import replace_atomically
 from adapter.kernels.masking import mask_rows
 from adapter.mask.folding import Fold, fit_fold
 from adapter.mask.overlap import MAX_WIDTH, Method, as_weights, drop_order, overlaps
+from adapter.models import Tower, named_projection, prune, weights_fingerprint
 from adapter.validation import MAX_LENGTH, as_ids, as_rows, as_vectors, check_values, whole_number
-
-if TYPE_CHECKING:
-    from adapter.models import Tower
 
 FORMAT = "lsh-adapter mask 1"
 MAX_FILE_BYTES = 2**30  # above the largest fold of the widest mask
-
-
-def weights_fingerprint(W: np.ndarray) -> str:
-    """Identifies a projection by the signs of its weights, which no change of precision or library alters."""
-    return xxhash.xxh3_64_hexdigest(np.packbits(np.signbit(W).ravel()).tobytes())
 
 
 class DimensionMask:
@@ -37,9 +29,7 @@ class DimensionMask:
 
     __slots__ = ("_d_in", "_dropped", "_fingerprint", "_fold", "_kept", "_model")
 
-    def __init__(
-        self, d_in: int, dropped: Any, *, model: str | None = None, fingerprint: str | None = None
-    ) -> None:
+    def __init__(self, d_in: int, dropped: Any, *, model: str | None = None, fingerprint: str | None = None) -> None:
         self._d_in = whole_number(d_in, "d_in", 1, MAX_WIDTH)
         self._dropped = as_ids(dropped, "dropped").copy()
         self._kept = np.setdiff1d(np.arange(self._d_in), self._dropped)
@@ -54,13 +44,7 @@ class DimensionMask:
 
     @classmethod
     def from_weights(
-        cls,
-        W: Any,
-        drop: int = 100,
-        top_k: int | None = None,
-        method: Method = "overlap",
-        *,
-        model: str | None = None,
+        cls, W: Any, drop: int = 100, top_k: int | None = None, method: Method = "overlap", *, model: str | None = None
     ) -> Self:
         """Drop the `drop` outputs of the projection `W` (inputs, outputs) that overlap the others most.
 
@@ -85,14 +69,12 @@ class DimensionMask:
         top_k: int | None = None,
         method: Method = "overlap",
         *,
-        tower: "Tower | None" = None,
+        tower: Tower | None = None,
     ) -> Self:
         """`from_weights` on the last projection of a loaded model, a model's name or a local checkpoint.
 
         `tower` is "image" or "text"; by default the image tower, if the model has one.
         """
-        from adapter.models import named_projection
-
         name, W = named_projection(model, tower)
         return cls.from_weights(W, drop, top_k, method, model=name)
 
@@ -158,8 +140,6 @@ class DimensionMask:
 
     def prune(self, model: Any) -> Any:
         """A copy of a loaded model whose projections emit only the kept dimensions."""
-        from adapter.models import prune
-
         self._refuse_folded("prune")
         return prune(model, self)
 
@@ -204,15 +184,11 @@ class DimensionMask:
             raise ValueError(f'a mask is an object whose "format" is "{FORMAT}"')
         if missing := {"model", "fingerprint", "d_in", "dropped", "fold"} - content.keys():
             raise ValueError(f"the mask lacks {', '.join(sorted(missing))}")
-        mask = cls(
-            content["d_in"], content["dropped"], model=content["model"], fingerprint=content["fingerprint"]
-        )
+        mask = cls(content["d_in"], content["dropped"], model=content["model"], fingerprint=content["fingerprint"])
         if content["fold"] is not None:
             shape = min(mask.d_out, len(mask.dropped)), mask.d_in + mask.d_out
             try:
-                factors = np.frombuffer(base64.b64decode(content["fold"], validate=True), "<f2").reshape(
-                    shape
-                )
+                factors = np.frombuffer(base64.b64decode(content["fold"], validate=True), "<f2").reshape(shape)
             except (TypeError, ValueError):
                 raise ValueError(f"the mask's fold is not {shape} float16 values in Base64") from None
             if not (np.abs(factors) <= 1).all():
@@ -247,6 +223,4 @@ class DimensionMask:
         return hash((self.d_in, self._kept.tobytes()))
 
     def __repr__(self) -> str:
-        return (
-            f"DimensionMask(d_in={self.d_in}, d_out={self.d_out}, folded={self.folded}, model={self.model!r})"
-        )
+        return f"DimensionMask(d_in={self.d_in}, d_out={self.d_out}, folded={self.folded}, model={self.model!r})"

@@ -33,9 +33,7 @@ def load_model(model: Any) -> tuple[str, Any]:
         return model_name(model), model
     name = os.fspath(model)
     if Path(name).is_file():
-        raise ValueError(
-            f"{name} is a file: name its folder, or its open_clip architecture as ViT-B-32:{name}"
-        )
+        raise ValueError(f"{name} is a file: name its folder, or its open_clip architecture as ViT-B-32:{name}")
     if Path(name).is_dir():
         name = str(Path(name).resolve())
     elif name.startswith(("hf-hub:", "local-dir:")):

@@ -4,13 +4,16 @@ import copy
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
+import xxhash
 
-from adapter.mask.dimension_mask import DimensionMask, weights_fingerprint
 from adapter.models.loading import is_name, load_model
 from adapter.validation import as_array, one_of
+
+if TYPE_CHECKING:
+    from adapter.mask import DimensionMask
 
 Tower = Literal["image", "text"]
 
@@ -72,9 +75,7 @@ def _read_checkpoint(path: Path) -> Mapping[str, Any]:
         raise ValueError(f"{path} is not a checkpoint of plain tensors") from error
 
 
-def named_projection(
-    model: Any, tower: Tower | None = None, name: str | None = None
-) -> tuple[str, np.ndarray]:
+def named_projection(model: Any, tower: Tower | None = None, name: str | None = None) -> tuple[str, np.ndarray]:
     """The name of a model or checkpoint file, and its tower's last projection as (inputs, outputs)."""
     if tower is not None:
         one_of(tower, "tower", get_args(Tower))
@@ -94,21 +95,24 @@ def named_projection(
     return name, _weights(state, keys[tower])
 
 
+def weights_fingerprint(W: np.ndarray) -> str:
+    """Identifies a projection by the signs of its weights, which no change of precision or library alters."""
+    return xxhash.xxh3_64_hexdigest(np.packbits(np.signbit(W).ravel()).tobytes())
+
+
 def fingerprints(model: Any) -> dict[str, str]:
     """The fingerprint of each of a loaded model's projections, by tower."""
     state = _state(model)
-    return {
-        tower: weights_fingerprint(_weights(state, key)) for tower, key in _projection_keys(state).items()
-    }
+    return {tower: weights_fingerprint(_weights(state, key)) for tower, key in _projection_keys(state).items()}
 
 
-def check_mask(mask: DimensionMask, model: Any, name: str) -> None:
+def check_mask(mask: "DimensionMask", model: Any, name: str) -> None:
     """Refuse a mask that names a model, if it was not computed from the weights of this one."""
     if mask.model is not None and mask.fingerprint not in fingerprints(model).values():
         raise ValueError(f"the mask was computed from {mask.model}, and {name} has other weights")
 
 
-def prune(model: Any, mask: DimensionMask) -> Any:
+def prune(model: Any, mask: "DimensionMask") -> Any:
     """A copy of `model` whose projections emit only `mask.kept`."""
     import torch
 

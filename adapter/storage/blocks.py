@@ -17,11 +17,7 @@ def sign_bytes(blocks: np.ndarray, width: int) -> np.ndarray:
 
 def field_words(blocks: np.ndarray, width: int) -> np.ndarray:
     """int32 (blocks, fields, lanes). Every field but `ROW_FIELD` holds floats."""
-    return (
-        blocks[:, 2 * width :]
-        .view(np.int32)
-        .reshape(len(blocks), blocks.shape[1] // LINE - width // 32, LANES)
-    )
+    return blocks[:, 2 * width :].view(np.int32).reshape(len(blocks), blocks.shape[1] // LINE - width // 32, LANES)
 
 
 def occupancy(buckets: Buckets) -> tuple[np.ndarray, np.ndarray]:

@@ -163,9 +163,7 @@ def _check_forest(forest: Forest, width: int, n_tables: int, n_buckets: int) -> 
         level, tables = forest.children[level[~leaves]].ravel(), tables[~leaves].repeat(2)
         if not len(level):
             break
-    require(
-        table_of[0] == 0 and (np.diff(table_of) >= 0).all(), "links between planes"
-    )  # so no cycle is left
+    require(table_of[0] == 0 and (np.diff(table_of) >= 0).all(), "links between planes")  # so no cycle is left
     return table_of
 
 

@@ -64,6 +64,4 @@ def assembled(parts: dict[str, Any]) -> State:
     if parts:
         raise ValueError(f"it holds an unknown part, {next(iter(parts))}")
     removed = np.flatnonzero(~live_flags(store) if len(store.live) else ())
-    return State(
-        store, Positions(removed) if ids is None else Labels(ids), len(store.data) - len(removed), tables
-    )
+    return State(store, Positions(removed) if ids is None else Labels(ids), len(store.data) - len(removed), tables)

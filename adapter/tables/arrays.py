@@ -19,7 +19,7 @@ class _Room(np.ndarray):
 def zeros(shape: tuple[int, ...], dtype: Any, growth: float = 1) -> np.ndarray:
     """A zeroed array, with room for `growth` times its rows."""
     size = int(math.prod(shape) * np.dtype(dtype).itemsize * growth)
-    room = np.zeros(size + LINE, np.uint8).view(_Room)[:]  # a view of a view, or NumPy skips it as a base
+    room: Any = np.zeros(size + LINE, np.uint8).view(_Room)[:]  # a view of a view, or NumPy skips it as a base
     room.offset = -room.ctypes.data % LINE
     return np.ndarray(shape, dtype, room, room.offset)
 

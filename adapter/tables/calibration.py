@@ -38,9 +38,9 @@ class Calibration(Record):
     probing: float  # its probes to meet ten neighbours; from 1 on, scanning a whole table is quicker
 
 
-def _uniform_plan(k: int, stop: float, margin: float, floor: float = LOWEST) -> Plan:
+def _uniform_plan(k: int, stop: float, margin: float, floor: float = float(LOWEST)) -> Plan:
     """A plan that treats near and far queries alike."""
-    return Plan(k, k + _EXTRA_LEADERS, 0, stop, 1e-9, margin, margin, margin, float(floor))
+    return Plan(k, k + _EXTRA_LEADERS, 0, stop, 1e-9, margin, margin, margin, floor)
 
 
 def calibrate(rehearse: Callable[[Plan, Plan, int], tuple[np.ndarray, ...]]) -> Calibration:

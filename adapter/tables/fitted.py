@@ -75,9 +75,7 @@ class FittedTables:
         copies = extended(self.buckets.copies, len(store.data) + 1) if copy_size(store) else NO_COPIES
         points = encode_points(fit.frame, store, hashed, copies)
         homes, distances = hash_points(fit, points)
-        crowded = (
-            counts[:-1] + np.bincount(homes.ravel(), minlength=len(fit.sizes)) > _CROWDED * fit.sizes + LANES
-        )
+        crowded = counts[:-1] + np.bincount(homes.ravel(), minlength=len(fit.sizes)) > _CROWDED * fit.sizes + LANES
         misfits = distances.sum(axis=1) > _MISFIT * fit.radii[homes].sum(axis=1)
         misfits |= hidden_ratios(points) > fit.hidden_limit
         homes[misfits | crowded[homes].any(axis=1)] = len(fit.sizes)
@@ -117,9 +115,7 @@ class FittedTables:
         if len(xq) < 2 * _THREAD_WORTHY:
             return self._run(store, plan, xq, D, I)
         short: list[int] = []
-        in_parts(
-            lambda s: short.append(self._run(store, plan, xq[s], D[s], I[s])), len(xq), _THREAD_WORTHY, 4096
-        )
+        in_parts(lambda s: short.append(self._run(store, plan, xq[s], D[s], I[s])), len(xq), _THREAD_WORTHY, 4096)
         return -1 if -1 in short else sum(short)
 
     def search(
@@ -163,15 +159,7 @@ def _rehearse(
 
     def run(s: slice) -> None:
         work = new_work(fit, len(buckets.homes))
-        rehearse(
-            *addresses,
-            (thorough.address, usual.address),
-            work.address,
-            xq[s],
-            stops[s],
-            margins[s],
-            notes[s],
-        )
+        rehearse(*addresses, (thorough.address, usual.address), work.address, xq[s], stops[s], margins[s], notes[s])
 
     in_parts(run, len(xq), _THREAD_WORTHY)
     usable = ~np.isnan(notes[:, 0])

@@ -36,9 +36,7 @@ def bucket_limit(n: int) -> int:
 
 def _split(points: Points, width: int, order: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     planes, offsets = zeros((len(nodes), padded(width)), np.uint8), np.empty(len(nodes), np.float32)
-    in_parts(
-        lambda s: kernels.split_nodes(*points, width, order, nodes[s], planes[s], offsets[s]), len(nodes), 1
-    )
+    in_parts(lambda s: kernels.split_nodes(*points, width, order, nodes[s], planes[s], offsets[s]), len(nodes), 1)
     return planes, offsets
 
 
@@ -51,7 +49,8 @@ def _grow(
     """
     limit, spans = bucket_limit(len(order)), np.array([[0, len(order)]])
     planes, offsets = [np.zeros((0, padded(width)), np.uint8)], [np.zeros(0, np.float32)]
-    links, n_nodes = [], 0
+    links: list[np.ndarray] = []
+    n_nodes = 0
     while len(spans):
         large = np.flatnonzero((spans[:, 1] - spans[:, 0] > limit) & (len(links) < depth))
         nodes = np.column_stack([spans[large][:, [0, 0, 1]], rng.integers(2**31, size=(len(large), 2))])
@@ -75,9 +74,7 @@ def _fit_table(
     links[links < 0] = ~np.searchsorted(edges, ~links[links < 0])
     sizes = np.diff(edges)
     means, facts = zeros((len(sizes), padded(width)), np.uint8), np.zeros((len(sizes), N_FACTS), np.float32)
-    in_parts(
-        lambda s: kernels.average(*points, width, order, edges[s.start :], means[s], facts[s]), len(sizes), 16
-    )
+    in_parts(lambda s: kernels.average(*points, width, order, edges[s.start :], means[s], facts[s]), len(sizes), 16)
     for column in BIAS, SQUARE:
         facts[:, column] = np.add.reduceat(points.facts[order, column], edges[:-1], dtype=np.float64) / sizes
     homes = np.zeros(len(points.codes), np.int32)
@@ -100,9 +97,7 @@ def _fit_forest(
     shifted = Points(zeros((len(homes), padded(width)), np.int8), np.zeros_like(points.facts))
     n_nodes = n_buckets = 0
     for column in homes.T:
-        table, own = _fit_table(
-            points, shifted if tables else points, width, rows, recipe.n_bits or MAX_BITS, rng
-        )
+        table, own = _fit_table(points, shifted if tables else points, width, rows, recipe.n_bits or MAX_BITS, rng)
         if len(tables) + 1 < homes.shape[1]:
             _shift(points, width, table, own, shifted)
         for links in table.children, table.root:
@@ -125,9 +120,7 @@ def _fit_forest(
 def _shift(points: Points, width: int, table: _Table, homes: np.ndarray, out: Points) -> None:
     def shift(s: slice) -> None:
         codes, facts = points.codes[s], points.facts[s]
-        kernels.shift_points(
-            codes, facts, width, table.means, table.mean_facts, homes[s], out.codes[s], out.facts[s]
-        )
+        kernels.shift_points(codes, facts, width, table.means, table.mean_facts, homes[s], out.codes[s], out.facts[s])
 
     in_parts(shift, len(homes), PART)
 
@@ -171,11 +164,7 @@ def hash_points(fit: Fit, points: Points) -> tuple[np.ndarray, np.ndarray]:
     codes, facts = points
     homes = np.empty((len(codes), len(fit.forest.roots)), np.int32)
     products, address, width = np.empty(homes.shape), fit.forest.address, fit.frame.width
-    in_parts(
-        lambda s: kernels.hash_points(address, codes[s], facts[s], width, homes[s], products[s]),
-        len(codes),
-        PART,
-    )
+    in_parts(lambda s: kernels.hash_points(address, codes[s], facts[s], width, homes[s], products[s]), len(codes), PART)
     squares = np.square(facts[:, [LENGTH, HIDDEN_LENGTH]], dtype=float).sum(axis=1, keepdims=True)
     squares = squares + np.square(fit.forest.mean_facts[homes, LENGTH], dtype=float)
     return homes, np.sqrt(np.maximum(squares - 2 * products, 0))

@@ -61,9 +61,7 @@ def encode_points(frame: Frame, store: Store, first: int, copies: np.ndarray = N
     n, copies = len(store.data) - first, copies[first:]
     codes, facts = zeros((n, padded(frame.width)), np.int8), np.empty((n, N_FACTS), np.float32)
     in_parts(
-        lambda s: encode_rows(frame.address, store.address, first + s.start, codes[s], facts[s], copies[s]),
-        n,
-        PART,
+        lambda s: encode_rows(frame.address, store.address, first + s.start, codes[s], facts[s], copies[s]), n, PART
     )
     return Points(codes, facts)
 
@@ -85,10 +83,7 @@ def _folded(basis: np.ndarray, whole: np.ndarray, kept: np.ndarray) -> tuple[np.
     moments[np.diag_indices_from(moments)] += _RIDGE * moments.diagonal().mean() + 1e-12
     folded = basis + np.linalg.solve(moments, x.T @ ((fitted_whole - x) @ basis.T)).T
     true = held_whole @ basis.T
-    error, outside = (
-        np.square(true - held @ folded.T).sum(),
-        np.square(held_whole).sum() - np.square(true).sum(),
-    )
+    error, outside = (np.square(true - held @ folded.T).sum(), np.square(held_whole).sum() - np.square(true).sum())
     return folded, error / (error + max(outside, 1e-12))
 
 
@@ -128,17 +123,14 @@ def fit_frame(store: Store, kept: np.ndarray, rng: np.random.Generator) -> Frame
     sample = compacted(store, rng.choice(len(store.data), min(len(store.data), _SAMPLE), replace=False))
     x = vectors(sample, np.arange(len(sample.data)))
     lengths = np.einsum("ij,ij->i", x, x, dtype=np.float64)
-    ordinary = lengths <= 16 * np.quantile(
-        lengths, 0.9
-    )  # a few huge rows would drag the centre from the rest
+    ordinary = lengths <= 16 * np.quantile(lengths, 0.9)  # a few huge rows would drag the centre from the rest
     centre = x[ordinary].mean(axis=0, dtype=np.float64)
     axis = centre / (math.sqrt(np.square(centre).sum()) or 1)
     size, hidden = rotated_size(store.d), store.d - len(kept)
     keep = np.isin(np.arange(size if hidden else 0), kept)
-    floats = (
-        aligned(values, np.float32) for values in (centre, axis, keep, rng.choice([-1, 1], sign_count(size)))
-    )
-    frame = Frame(*floats, _IDENTITY, _IDENTITY, 0.0, size, size, hidden, store.l2)
+    signs = rng.choice([-1, 1], sign_count(size))
+    centre, axis, keep, signs = (aligned(values, np.float32) for values in (centre, axis, keep, signs))
+    frame = Frame(centre, axis, keep, signs, _IDENTITY, _IDENTITY, 0.0, size, size, hidden, store.l2)
     widest = min(int(_NARROWING * size) // 32 * 32, _MOST_BITS)
     if widest < _FEWEST_BITS:
         return frame

@@ -12,10 +12,7 @@ from adapter.threads import in_parts
 
 def empty_buckets(fit: Fit) -> Buckets:
     nothing = np.zeros(len(fit.sizes) + 1, np.int32)
-    blocks, homes = (
-        zeros((0, block_size(fit.frame)), np.uint8),
-        zeros((0, len(fit.forest.roots)), np.int32),
-    )
+    blocks, homes = (zeros((0, block_size(fit.frame)), np.uint8), zeros((0, len(fit.forest.roots)), np.int32))
     return Buckets(blocks, nothing, nothing, nothing, homes, NO_COPIES)
 
 
@@ -42,9 +39,5 @@ def placed(fit: Fit, old: Buckets, points: Points, homes: np.ndarray, copies: np
     ends, listed, touched = np.cumsum(added) - added, np.empty(added.sum(), np.int32), np.flatnonzero(added)
     list_by_bucket(homes, ends, listed)
     part = max(PART * len(touched) // len(listed), 1)
-    in_parts(
-        lambda s: write_rows(fit.address, new.address, *points, listed, ends, touched[s]),
-        len(touched),
-        part,
-    )
+    in_parts(lambda s: write_rows(fit.address, new.address, *points, listed, ends, touched[s]), len(touched), part)
     return new

@@ -1,5 +1,7 @@
 """The scratch space that a search of the fitted tables needs."""
 
+from typing import Any
+
 from adapter.kernels.buckets import Fit
 from adapter.kernels.codes import padded
 from adapter.kernels.estimate import N_MEASURES
@@ -42,10 +44,9 @@ def new_work(fit: Fit, most_rows: int) -> Work:
         "seen": (most_rows // 8 + 2 * LINE,),
         **dict.fromkeys(["point", "shifted"], (padded(width),)),
         **dict.fromkeys(["sums", "tables"], (4 * width,)),
-        **dict.fromkeys(
-            ["products", "priorities", "turns", "queue", "places"], (padded(len(fit.sizes) + 2 * LANES),)
-        ),
+        **dict.fromkeys(["products", "priorities", "turns", "queue", "places"], (padded(len(fit.sizes) + 2 * LANES),)),
         **dict.fromkeys(waiting, (2 * CAPACITY + (AGENDA + 4 * LANES) * LANES,)),
         **dict.fromkeys(["leaders", "winners"], (LONGEST_ANSWER + 4 * SPARE,)),
     }
-    return Work(**{name: zeros(shape, Work.dtypes[name]) for name, shape in shapes.items()})
+    arrays: dict[str, Any] = {name: zeros(shape, Work.dtypes[name]) for name, shape in shapes.items()}
+    return Work(**arrays)

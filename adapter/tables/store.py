@@ -40,9 +40,7 @@ def _pack(x: np.ndarray, itemsize: int, out: np.ndarray) -> None:
     peaks = np.maximum(x.max(axis=1), -x.min(axis=1))[:, None]
     if itemsize == 2:  # a power of two, and only where float16's own range would lose the row
         exponents = np.frexp(peaks)[1]
-        scales = np.ldexp(
-            np.float32(1), np.where((exponents > -8) & (exponents < 16), 0, exponents.clip(-126))
-        )
+        scales = np.ldexp(np.float32(1), np.where((exponents > -8) & (exponents < 16), 0, exponents.clip(-126)))
         out[:, :-4] = (x / scales).astype(np.float16).view(np.uint8)
     else:
         scales = np.maximum(peaks / np.float32(127), np.finfo(np.float32).tiny)
@@ -102,9 +100,7 @@ def padding(store: Store) -> np.float32:
     return -LOWEST if store.l2 else LOWEST
 
 
-def all_scores(
-    store: Store, xq: np.ndarray, rows: np.ndarray, spare: int = 0
-) -> Iterator[tuple[int, np.ndarray]]:
+def all_scores(store: Store, xq: np.ndarray, rows: np.ndarray, spare: int = 0) -> Iterator[tuple[int, np.ndarray]]:
     """The greater-is-better scores of `rows`, which are live, a few queries at a time from the one given."""
     group = max(_SCORES // len(rows), 16)
     for first in range(0, len(xq), group):
@@ -120,15 +116,11 @@ def _scan(store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, rows: np.n
         return exact.scan(store.address, rows, xq, D, I)
     scorable: list[bool] = []
     part = max(_THREAD_WORTHY // cost, min(-(-len(xq) // 2), 128))  # a part reads all the rows
-    in_parts(
-        lambda s: scorable.append(exact.scan(store.address, rows, xq[s], D[s], I[s])), len(xq), part, 8 * part
-    )
+    in_parts(lambda s: scorable.append(exact.scan(store.address, rows, xq[s], D[s], I[s])), len(xq), part, 8 * part)
     return all(scorable)
 
 
-def search_exactly(
-    store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, rows: np.ndarray = ALL_ROWS
-) -> bool:
+def search_exactly(store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, rows: np.ndarray = ALL_ROWS) -> bool:
     """Fill `D` and `I` with the best live rows, of `rows` (ascending) if there are any.
 
     Return False if a query cannot be scored.

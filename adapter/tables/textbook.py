@@ -61,7 +61,7 @@ class TextbookTables:
 
     @classmethod
     def build(cls, store: Store, recipe: Recipe) -> Self:
-        planes = draw_planes(recipe, np.count_nonzero(live_flags(store)))
+        planes = draw_planes(recipe, int(live_flags(store).sum()))
         codes = np.zeros((len(planes), 0), np.uint64)
         return cls(planes, codes, codes.astype(np.int32), codes.T.copy()).extended(store, recipe)
 
@@ -93,9 +93,7 @@ class TextbookTables:
         probes = probe_codes(project(self.planes, q[None, recipe.kept])[0], effort.n_probes or 1)
         union = np.zeros(len(store.data), bool)
         for codes, rows, wanted in zip(self.codes, self.rows, probes, strict=True):
-            for start, end in zip(
-                codes.searchsorted(wanted), codes.searchsorted(wanted, "right"), strict=True
-            ):
+            for start, end in zip(codes.searchsorted(wanted), codes.searchsorted(wanted, "right"), strict=True):
                 union[rows[start:end]] = True
         for wanted in probes.T:
             union[self.rows.shape[1] :] |= (self.newest == wanted).any(axis=1)

@@ -1,17 +1,11 @@
 """FAISS's indexes."""
 
+from typing import Any
+
 import faiss
 import numpy as np
 
-from benchmarks.contenders.base import (
-    Contender,
-    Options,
-    by_size,
-    l2_ranks_alike,
-    n_lists,
-    pca_widths,
-    sample,
-)
+from benchmarks.contenders.base import Contender, Options, by_size, l2_ranks_alike, n_lists, pca_widths, sample
 from benchmarks.datasets import VectorSet
 
 HNSW_M = 32
@@ -87,8 +81,8 @@ class RefinedIVF(FaissContender):
 
     def build(self, data: VectorSet, factory: str, metric: str) -> None:
         metric_type = faiss.METRIC_L2 if metric == "l2" else faiss.METRIC_INNER_PRODUCT
-        self.index = faiss.index_factory(data.d, factory, metric_type)
-        self.ivf = faiss.downcast_index(faiss.extract_index_ivf(self.index))
+        self.index: Any = faiss.index_factory(data.d, factory, metric_type)
+        self.ivf = faiss.extract_index_ivf(self.index)
         self.max_effort = self.ivf.nlist
         self.first_effort = round(self.ivf.nlist**0.5)
         self.index.train(sample(data, max(TRAINING_ROWS, ROWS_PER_LIST * self.ivf.nlist)))

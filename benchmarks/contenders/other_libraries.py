@@ -37,19 +37,10 @@ class ScaNN(Contender):
     @staticmethod
     def builds(data: VectorSet) -> list[Options]:
         if is_l2(data):  # ScaNN refuses a PCA with L2
-            return [
-                {"leaves": n_lists(data), "pca": 0, "block": 4 if data.d >= 256 else 2, "reorder": "FLOAT32"}
-            ]
-        choices = by_size(
-            data, [(0.82, "FLOAT32"), (0.9, "BFLOAT16")], [(0.96, "FLOAT32")], [(0.93, "FLOAT32")]
-        )
+            return [{"leaves": n_lists(data), "pca": 0, "block": 4 if data.d >= 256 else 2, "reorder": "FLOAT32"}]
+        choices = by_size(data, [(0.82, "FLOAT32"), (0.9, "BFLOAT16")], [(0.96, "FLOAT32")], [(0.93, "FLOAT32")])
         return [
-            {
-                "leaves": n_lists(data),
-                "pca": pca_widths(data, share)[0] % data.d,
-                "block": 2,
-                "reorder": reorder,
-            }
+            {"leaves": n_lists(data), "pca": pca_widths(data, share)[0] % data.d, "block": 2, "reorder": reorder}
             for share, reorder in choices
         ]
 
@@ -58,9 +49,7 @@ class ScaNN(Contender):
 
         self.max_effort = leaves
         self.first_effort = round(leaves**0.5)
-        builder = scann.scann_ops_pybind.builder(
-            data.base, 10, "squared_l2" if is_l2(data) else "dot_product"
-        )
+        builder = scann.scann_ops_pybind.builder(data.base, 10, "squared_l2" if is_l2(data) else "dot_product")
         builder.set_n_training_threads(self.threads)
         if pca:
             builder.pca(pca, None)
@@ -146,9 +135,7 @@ class RabitqIVF(Contender):
         return f"nprobe={effort}"
 
     def search(self, queries: np.ndarray) -> np.ndarray:
-        return self.index.search(queries, self.k, self.nprobe, high_accuracy=False, num_threads=self.threads)[
-            0
-        ]
+        return self.index.search(queries, self.k, self.nprobe, high_accuracy=False, num_threads=self.threads)[0]
 
 
 class SymphonyQG(Contender):

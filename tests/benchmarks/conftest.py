@@ -10,9 +10,7 @@ def tiny():
     rng = np.random.default_rng(0)
     centres = rng.standard_normal((20, 12))
     latent = centres[rng.integers(20, size=1_550)] + 0.7 * rng.standard_normal((1_550, 12))
-    rows = (latent @ rng.standard_normal((12, 64)) + 0.3 * rng.standard_normal((1_550, 64))).astype(
-        np.float32
-    )
+    rows = (latent @ rng.standard_normal((12, 64)) + 0.3 * rng.standard_normal((1_550, 64))).astype(np.float32)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     return VectorSet("tiny", rows[:-50], rows[-50:])
 

@@ -27,9 +27,7 @@ def run(module, *arguments):
 
 def table_rows(text):
     """The cells of each Markdown row, by its first cell. The first row of a name wins."""
-    rows = [
-        [cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("|")
-    ]
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("|")]
     return {row[0]: row[1:] for row in reversed(rows)}
 
 

@@ -43,27 +43,19 @@ def test_captions_are_matched_with_their_images(name, run, photos):
     pairs = [("dog/1.png", "a dog"), ("cat/0.png", "a cat; small"), ("dog/1.png", "a puppy")]
     coco = {
         "images": [{"id": 7, "file_name": "cat/0.png"}, {"id": 3, "file_name": "dog/1.png"}],
-        "annotations": [
-            {"image_id": i, "caption": text} for i, (_, text) in zip([3, 7, 3], pairs, strict=True)
-        ],
+        "annotations": [{"image_id": i, "caption": text} for i, (_, text) in zip([3, 7, 3], pairs, strict=True)],
     }
     Path("captions.json").write_text(json.dumps(coco))
-    Path("captions.csv").write_text(
-        "Caption,Image\n" + "".join(f"{b},{a}\n" for a, b in pairs).replace("/", "\\")
-    )
+    Path("captions.csv").write_text("Caption,Image\n" + "".join(f"{b},{a}\n" for a, b in pairs).replace("/", "\\"))
     run("evaluate", photos, "--captions", name, "--model", tiny.open_clip_folder(), *OPTIONS)
     encoder, saved = ClipEncoder(tiny.open_clip_folder()), Embeddings.load("evaluation/embeddings.npz")
     images = encoder.encode_images([photos / image for image, _ in pairs])
     np.testing.assert_allclose(saved.images[saved.caption_image], Embeddings(images).images, atol=1e-5)
-    np.testing.assert_allclose(
-        saved.captions, Embeddings(encoder.encode(t for _, t in pairs)).images, atol=1e-5
-    )
+    np.testing.assert_allclose(saved.captions, Embeddings(encoder.encode(t for _, t in pairs)).images, atol=1e-5)
     assert scores()["image_retrieval_recall@5"] == 1
 
 
 def test_a_captioned_image_that_is_missing_is_named(run, photos):
     Path("captions.csv").write_text("image,caption\ngone.png,a dog\n")
-    printed = run(
-        "evaluate", photos, "--captions", "captions.csv", "--model", tiny.open_clip_folder(), fails=True
-    )
+    printed = run("evaluate", photos, "--captions", "captions.csv", "--model", tiny.open_clip_folder(), fails=True)
     assert "gone.png" in printed.err

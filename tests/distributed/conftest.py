@@ -20,15 +20,11 @@ class Nodes:
     def __init__(self):
         self.cluster, self.workers = Cluster(), {}
         # On a busy machine a slow heartbeat must not pass for a death. A killed node refuses at once.
-        self.start(
-            num_cpus=0, _system_config={"health_check_period_ms": 300, "health_check_timeout_ms": 120_000}
-        )
+        self.start(num_cpus=0, _system_config={"health_check_period_ms": 300, "health_check_timeout_ms": 120_000})
 
     def start(self, **options):
         with on_loopback():
-            return self.cluster.add_node(
-                include_dashboard=False, no_monitor=True, resources=NO_TPUS, **options
-            )
+            return self.cluster.add_node(include_dashboard=False, no_monitor=True, resources=NO_TPUS, **options)
 
     def add(self):
         node = self.start(num_cpus=1)

@@ -93,10 +93,7 @@ def test_a_save_that_is_killed_leaves_the_last_one_whole_and_the_next_tidies_up(
 
 def test_a_save_is_refused_if_the_shards_files_cannot_be_seen(saved):
     before = contents(saved)
-    with (
-        pytest.raises(adapter.IndexFileError, match="shard 0's node does not share it"),
-        saving(saved, [1], False),
-    ):
+    with pytest.raises(adapter.IndexFileError, match="shard 0's node does not share it"), saving(saved, [1], False):
         pass
     assert contents(saved) == before
 
@@ -107,9 +104,7 @@ def test_another_programs_manifest_is_neither_read_nor_replaced(make, tmp_path):
     for text in "", "[1]", '{"name": "my app"}':
         (tmp_path / "manifest.json").write_text(text)
         for call in ShardedIndex.load, make(IP).save:
-            with pytest.raises(
-                adapter.IndexFileError, match=r"manifest\.json: .* not a manifest of lsh-adapter"
-            ):
+            with pytest.raises(adapter.IndexFileError, match=r"manifest\.json: .* not a manifest of lsh-adapter"):
                 call(tmp_path)
         assert (tmp_path / "manifest.json").read_text() == text
 

@@ -78,11 +78,7 @@ def with_row(value, rows=XB):
     ("write", "id_column", "message"),
     [
         (lambda p: npy(p / "b.npy", with_row(XB[0] * np.nan)), None, "b.npy: row 2000 holds NaN or infinity"),
-        (
-            lambda p: npy(p / "b.npy", XB[:, 1:]),
-            None,
-            r"b.npy: it must have shape \(n, 32\), got \(2500, 31\)",
-        ),
+        (lambda p: npy(p / "b.npy", XB[:, 1:]), None, r"b.npy: it must have shape \(n, 32\), got \(2500, 31\)"),
         (lambda p: npy(p / "b.npy", XB.astype(str)), None, "b.npy: x must hold real numbers"),
         (lambda p: npy(p / "b.npy", XB.astype(object)), None, "b.npy: .*Python objects"),
         (lambda p: npy(p / "b.npy", XB), "id", "b.npy: a .npy file has no column of ids"),
@@ -90,11 +86,7 @@ def with_row(value, rows=XB):
         (lambda p: npy(p / "b.parquet", XB), None, "b.parquet: .*not a parquet file"),
         (lambda p: parquet(p / "b.parquet").rename(p / "b.npy"), None, "b.npy: the magic string"),
         (lambda p: parquet(p / "b.parquet"), "id", "b.parquet: it has no column 'id', only 'vector'"),
-        (
-            lambda p: parquet(p / "b.parquet", with_row(None)),
-            None,
-            "b.parquet: row 2000 holds 0 numbers, not 32",
-        ),
+        (lambda p: parquet(p / "b.parquet", with_row(None)), None, "b.parquet: row 2000 holds 0 numbers, not 32"),
         (lambda p: parquet(p / "b.parquet", with_row([None] * D)), None, "b.parquet: row 2000 holds NaN"),
         (lambda p: parquet(p / "b.parquet", ["a"]), None, "b.parquet: the vectors must be lists of numbers"),
         (lambda p: parquet(p / "b.parquet", id=with_row(None, IDS)), "id", "b.parquet: row 2000 has no id"),

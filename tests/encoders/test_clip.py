@@ -64,12 +64,7 @@ def test_a_text_model_is_refused():
 
 @torch.no_grad()
 def test_siglip_texts_are_padded_to_the_length_it_was_trained_on():
-    model, tokenizer = (
-        tiny.new_siglip().eval(),
-        transformers.AutoTokenizer.from_pretrained(tiny.text_folder()),
-    )
-    ids = tokenizer(
-        TEXTS, padding="max_length", max_length=64, truncation=True, return_tensors="pt"
-    ).input_ids
+    model, tokenizer = (tiny.new_siglip().eval(), transformers.AutoTokenizer.from_pretrained(tiny.text_folder()))
+    ids = tokenizer(TEXTS, padding="max_length", max_length=64, truncation=True, return_tensors="pt").input_ids
     expected = model.get_text_features(input_ids=ids).pooler_output
     np.testing.assert_allclose(ClipEncoder(model, tokenizer=tokenizer).encode(TEXTS), expected, atol=1e-4)

@@ -18,9 +18,7 @@ def test_each_text_gets_the_mean_of_its_own_truncated_tokens(kind):
     assert (vectors.dtype, vectors.shape) == (np.float32, (len(TEXTS), tiny.D))
     for text, vector, tokens in zip(TEXTS, vectors, encoder.token_vectors(TEXTS), strict=True):
         ids = encoder.tokenizer(text, truncation=True, max_length=encoder.max_tokens, return_tensors="pt")
-        alone = (
-            encoder.model(input_ids=ids["input_ids"].to(encoder.device)).last_hidden_state[0].cpu().numpy()
-        )
+        alone = encoder.model(input_ids=ids["input_ids"].to(encoder.device)).last_hidden_state[0].cpu().numpy()
         np.testing.assert_allclose(tokens, alone, atol=1e-5)
         np.testing.assert_allclose(vector, alone.mean(0), atol=1e-5)
 
@@ -40,9 +38,7 @@ def test_one_string_is_one_text_and_other_values_are_refused():
         encoder.encode(["a dog", None])
 
 
-@pytest.mark.parametrize(
-    "name", ["distilbert/distilbert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"]
-)
+@pytest.mark.parametrize("name", ["distilbert/distilbert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"])
 def test_real_models_agree_with_sentence_transformers(name):
     tiny.require_download(name)
     vectors = TextEncoder(name).encode(TEXTS)

@@ -90,8 +90,6 @@ def in_child(function, *arguments, method="fork", seconds=300):
 
 def run_python(code, **options):
     """What a new interpreter prints."""
-    done = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, timeout=600, **options
-    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=600, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout

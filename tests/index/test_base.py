@@ -168,12 +168,7 @@ def interrupted(call, error, after):
 @pytest.mark.parametrize("n", [1, 200, HASHED], ids=["appending", "hashing", "refitting"])
 def test_an_interrupted_add_leaves_the_index_as_it_was(error, n):
     index = filled(filled(plain(), XB, np.arange(HASHED)), XQ, np.arange(40))
-    untouched, trial, new, ids = (
-        adapter.clone_index(index),
-        adapter.clone_index(index),
-        vectors(n, 2),
-        [9] * n,
-    )
+    untouched, trial, new, ids = (adapter.clone_index(index), adapter.clone_index(index), vectors(n, 2), [9] * n)
     calls = interrupted(lambda: trial.add_with_ids(new, ids), error, -1)
     for after in np.unique(np.linspace(1, 0.9 * calls, 12).astype(int)):
         with pytest.raises(error):

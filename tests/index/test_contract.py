@@ -85,14 +85,7 @@ class Contract:
 
     @pytest.mark.parametrize(
         "convert",
-        [
-            np.float16,
-            np.float64,
-            np.int32,
-            np.asfortranarray,
-            lambda x: x.repeat(2, 1)[:, ::2],
-            np.ndarray.tolist,
-        ],
+        [np.float16, np.float64, np.int32, np.asfortranarray, lambda x: x.repeat(2, 1)[:, ::2], np.ndarray.tolist],
         ids=["float16", "float64", "int32", "fortran", "strided", "list"],
     )
     def test_other_arrays_are_converted_and_never_normalised(self, make, convert):
@@ -147,9 +140,7 @@ class Contract:
         result = filled(make(metric, recall=1), XB, ids).range_search(XQ, RADIUS[metric])
         assert [array.dtype for array in result] == [np.uint64, np.float32, np.int64]
         assert len(result[1]) == len(pairs(result)) > 100
-        assert pairs(result) == pytest.approx(
-            pairs(oracle(XB, ids, metric).range_search(XQ, RADIUS[metric])), abs=1e-5
-        )
+        assert pairs(result) == pytest.approx(pairs(oracle(XB, ids, metric).range_search(XQ, RADIUS[metric])), abs=1e-5)
 
     @metrics
     def test_range_search_compares_strictly(self, make, metric):
@@ -170,14 +161,8 @@ class Contract:
     @pytest.mark.parametrize("count", [0, 5, 100, 1200, HASHED])
     def test_a_filter_keeps_the_recall_and_lets_nothing_else_through(self, make, ids, count):
         wanted = np.append((np.arange(HASHED) if ids is None else ids)[::-1][:count], 10**7)
-        index, true_ids = (
-            filled(make(IP), XB, ids),
-            oracle(XB, ids).search(XQ, 10, params=selecting(wanted))[1],
-        )
-        for found in (
-            index.search(XQ, 10, params=selecting(wanted))[1],
-            index.search(XQ, 10, allowed=wanted)[1],
-        ):
+        index, true_ids = (filled(make(IP), XB, ids), oracle(XB, ids).search(XQ, 10, params=selecting(wanted))[1])
+        for found in (index.search(XQ, 10, params=selecting(wanted))[1], index.search(XQ, 10, allowed=wanted)[1]):
             np.testing.assert_array_equal(found == -1, true_ids == -1)
             assert np.isin(found[found != -1], wanted).all()
             assert not count or recall(found, true_ids) >= 0.98

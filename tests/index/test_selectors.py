@@ -49,9 +49,7 @@ def test_a_selector_picks_the_ids_that_it_calls_members(selector, labelled, remo
 
 def test_a_callback_is_asked_about_each_id_and_may_fail():
     index = filled(plain(), XB, np.arange(80) * 2)
-    thirtieths, failing = (
-        faiss.PyCallbackIDSelector(f) for f in (lambda id: id % 60 == 0, lambda id: 1 / id)
-    )
+    thirtieths, failing = (faiss.PyCallbackIDSelector(f) for f in (lambda id: id % 60 == 0, lambda id: 1 / id))
     assert found(index, params=faiss.SearchParameters(sel=thirtieths)) == [0, 60, 120]
     with pytest.raises((ZeroDivisionError, RuntimeError)):
         index.remove_ids(failing)
@@ -88,11 +86,7 @@ def test_one_selector_serves_several_indexes():
 def test_a_filter_that_leaves_only_far_rows_keeps_the_recall(share):
     xb, xq = vectors(4 * HASHED), vectors(300, seed=1)
     xq, far = xq[np.argsort(xq[:, 0])[-60:]], np.argsort(xb[:, 0])[: int(share * len(xb))]
-    index, truth, params = (
-        filled(plain(), xb),
-        oracle(xb),
-        faiss.SearchParameters(sel=faiss.IDSelectorBatch(far)),
-    )
+    index, truth, params = (filled(plain(), xb), oracle(xb), faiss.SearchParameters(sel=faiss.IDSelectorBatch(far)))
     for each in index, truth:
         each.remove_ids(np.array([len(xb) - 5]))
     true_ids = truth.search(xq, 10, params=params)[1]

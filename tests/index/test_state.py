@@ -12,18 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 import adapter
-from tests.index.support import (
-    HASHED,
-    IP,
-    L2,
-    assert_same_results,
-    filled,
-    masked,
-    oracle,
-    pairs,
-    plain,
-    vectors,
-)
+from tests.index.support import HASHED, IP, L2, assert_same_results, filled, masked, oracle, pairs, plain, vectors
 
 SETTINGS = settings(max_examples=30, stateful_step_count=20, deadline=None, derandomize=True, database=None)
 sizes = st.sampled_from([0, 1, 5, 70, 400, HASHED])
@@ -98,9 +87,7 @@ class SameAsFaiss(RuleBasedStateMachine):
 
     @rule(k=st.sampled_from([1, 10, 50]), n_allowed=sizes)
     def filtered_search(self, k, n_allowed):
-        self.compare(
-            self.rows(5)[0], k, faiss.SearchParameters(sel=faiss.IDSelectorBatch(self.ids(n_allowed)))
-        )
+        self.compare(self.rows(5)[0], k, faiss.SearchParameters(sel=faiss.IDSelectorBatch(self.ids(n_allowed))))
 
     @rule(cosine=st.sampled_from([0.95, 0.8, 0.3]))
     def range_search(self, cosine):
@@ -129,9 +116,7 @@ class TrueToFaiss(SameAsFaiss):
         all_scores, all_ids = self.truth.search(xq, max(self.truth.ntotal, k), params=params)
         np.testing.assert_array_equal(ids == -1, all_ids[:, :k] == -1)
         assert (np.diff(scores if self.metric == L2 else -scores) >= 0).all()
-        same = (ids[..., None] == all_ids[:, None]) & np.isclose(
-            scores[..., None], all_scores[:, None], atol=1e-5
-        )
+        same = (ids[..., None] == all_ids[:, None]) & np.isclose(scores[..., None], all_scores[:, None], atol=1e-5)
         assert same.any(axis=2).all()
         assert (same.any(axis=1).sum(axis=1) >= k).all()
         assert same[..., :k].any(axis=2).sum() >= 0.8 * ids.size - 1

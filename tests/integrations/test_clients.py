@@ -52,11 +52,7 @@ CLIENTS = {
         lambda store: store.index,
     ),
     "LlamaIndex": ("llama_index.vector_stores.faiss", ask_llama_index, lambda store: store.client),
-    "LlamaIndex, with deletion": (
-        "llama_index.vector_stores.faiss",
-        ask_llama_index,
-        lambda store: store.client.index,
-    ),
+    "LlamaIndex, with deletion": ("llama_index.vector_stores.faiss", ask_llama_index, lambda store: store.client.index),
     "Hugging Face datasets": (
         "datasets",
         lambda names, q: names["store"].get_nearest_examples("vector", q, k=4).examples["text"],
@@ -115,9 +111,7 @@ def test_langchain_converts_merges_pickles_and_diversifies_as_with_a_flat_index(
         store = FAISS.deserialize_from_bytes(
             store.serialize_to_bytes(), embeddings, allow_dangerous_deserialization=True
         )
-        answers.append(
-            [[found.id for found in store.max_marginal_relevance_search(text)] for text in TEXTS[::99]]
-        )
+        answers.append([[found.id for found in store.max_marginal_relevance_search(text)] for text in TEXTS[::99]])
     assert answers[0] == answers[1]
     assert isinstance(store.index, adapter.IndexHyperplaneLSH)
 

@@ -26,13 +26,7 @@ def test_a_flat_index_goes_there_and_back(metric, ids, mask):
 
 @pytest.mark.parametrize(
     ("recipe", "ids"),
-    [
-        ("HNSW8", None),
-        ("IVF4,Flat", IDS),
-        ("IDMap,IVF4,Flat", IDS),
-        ("IDMap,HNSW8", IDS),
-        ("SQ4,RFlat", None),
-    ],
+    [("HNSW8", None), ("IVF4,Flat", IDS), ("IDMap,IVF4,Flat", IDS), ("IDMap,HNSW8", IDS), ("SQ4,RFlat", None)],
 )
 def test_an_index_that_holds_whole_vectors_gives_them_with_their_ids(recipe, ids):
     source, ids = faiss.index_factory(D, recipe), None if ids is None else ids[:200]

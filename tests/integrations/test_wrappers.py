@@ -24,12 +24,7 @@ def test_an_id_map_behaves_as_around_a_flat_index(cls):
         assert isinstance(index, cls)
         filled(index, XB[:100], IDS[:100]).merge_from(filled(cls(other), XB[100:], IDS[100:]))
         assert index.remove_ids(IDS[:9]) == 9
-        assert (index.d, index.ntotal, index.is_trained, index.metric_type) == (
-            D,
-            index.index.ntotal,
-            True,
-            0,
-        )
+        assert (index.d, index.ntotal, index.is_trained, index.metric_type) == (D, index.index.ntotal, True, 0)
         with pytest.raises(RuntimeError, match="add does not make sense"):
             index.add(XB)
         with pytest.raises(RuntimeError, match="must be empty"):
@@ -42,9 +37,7 @@ def test_an_id_map_behaves_as_around_a_flat_index(cls):
 
 
 def test_a_pre_transform_behaves_as_around_a_flat_index():
-    ours, theirs = (
-        faiss.IndexPreTransform(faiss.PCAMatrix(D, 12), i) for i in (plain(L2, 12, recall=1), flat(L2, 12))
-    )
+    ours, theirs = (faiss.IndexPreTransform(faiss.PCAMatrix(D, 12), i) for i in (plain(L2, 12, recall=1), flat(L2, 12)))
     for index in ours, theirs:
         index.prepend_transform(faiss.CenteringTransform(D))
         assert isinstance(index, faiss.IndexPreTransform)

@@ -15,9 +15,7 @@ D = 264  # wide enough for a projection and for coarse copies, and no multiple o
 CASES = {
     "plain": lambda: adapter.IndexHyperplaneLSH(D, recall=0.95),
     "l2": lambda: adapter.IndexHyperplaneLSH(D, adapter.METRIC_L2, recall=0.95, storage="int8"),
-    "masked": lambda: adapter.IndexMaskedLSH(
-        adapter.DimensionMask(D, range(0, D, 5)), recall=0.95, storage="float16"
-    ),
+    "masked": lambda: adapter.IndexMaskedLSH(adapter.DimensionMask(D, range(0, D, 5)), recall=0.95, storage="float16"),
 }
 
 

@@ -3,22 +3,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adapter.kernels.select import (
-    FIRST,
-    LOWEST,
-    SPARE,
-    clear,
-    cutoff,
-    key_row,
-    key_score,
-    make_key,
-    offer,
-    take,
-)
+from adapter.kernels.select import FIRST, LOWEST, SPARE, clear, cutoff, key_row, key_score, make_key, offer, take
 
-SCORES = st.lists(
-    st.floats(-(2.0**120), 2.0**120, width=32) | st.sampled_from([-1.0, -0.0, 0.0, 1.0]), max_size=300
-)
+SCORES = st.lists(st.floats(-(2.0**120), 2.0**120, width=32) | st.sampled_from([-1.0, -0.0, 0.0, 1.0]), max_size=300)
 seeded = settings(derandomize=True, deadline=None, database=None)
 
 

@@ -87,11 +87,7 @@ def test_a_fold_needs_a_vector():
 @either_mask
 def test_saved_pickled_and_copied_masks_are_the_same_to_the_bit(mask, tmp_path):
     mask.save(tmp_path / "é mask.json")
-    for twin in (
-        DimensionMask.load(tmp_path / "é mask.json"),
-        pickle.loads(pickle.dumps(mask)),
-        copy.copy(mask),
-    ):
+    for twin in (DimensionMask.load(tmp_path / "é mask.json"), pickle.loads(pickle.dumps(mask)), copy.copy(mask)):
         assert (twin, hash(twin), twin.model) == (mask, hash(mask), "some/model")
         np.testing.assert_array_equal(twin.dropped, mask.dropped)
         np.testing.assert_array_equal(twin.apply(X), mask.apply(X))
@@ -142,9 +138,7 @@ def test_any_json_value_gives_a_working_mask_or_a_value_error(key, value):
         assert np.isfinite(mask.apply(np.ones(mask.d_in))).all()
 
 
-@pytest.mark.parametrize(
-    "content", [b"", b"\xff\x00\x80", b"[" * 100_000, b'{"format": "lsh-adapter mask 1"}']
-)
+@pytest.mark.parametrize("content", [b"", b"\xff\x00\x80", b"[" * 100_000, b'{"format": "lsh-adapter mask 1"}'])
 def test_a_foreign_file_is_named(content, tmp_path):
     (tmp_path / "other.json").write_bytes(content)
     with pytest.raises(ValueError, match=r"other\.json is not a mask file"):

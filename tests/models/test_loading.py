@@ -32,9 +32,7 @@ def test_a_relative_folder_is_named_so_that_it_loads_from_anywhere(monkeypatch):
 
 def test_a_single_tower_keeps_its_projection(tmp_path):
     folder = tiny.transformers_clip_folder()
-    transformers.CLIPVisionModelWithProjection.from_pretrained(folder, projection_dim=tiny.D).save_pretrained(
-        tmp_path
-    )
+    transformers.CLIPVisionModelWithProjection.from_pretrained(folder, projection_dim=tiny.D).save_pretrained(tmp_path)
     assert DimensionMask.from_model(tmp_path, 8) == DimensionMask.from_model(folder, 8)
 
 

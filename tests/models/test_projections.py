@@ -60,18 +60,14 @@ def test_a_pruned_transformers_model_saves_loads_and_encodes(tmp_path):
     transformers.AutoProcessor.from_pretrained(whole.name).save_pretrained(tmp_path)
     pruned, image = load_encoder(tmp_path), tiny.noise_image(0)
     np.testing.assert_allclose(pruned.encode("a dog"), whole.encode("a dog")[:, mask.kept], atol=1e-5)
-    np.testing.assert_allclose(
-        pruned.encode_images(image), whole.encode_images(image)[:, mask.kept], atol=1e-5
-    )
+    np.testing.assert_allclose(pruned.encode_images(image), whole.encode_images(image)[:, mask.kept], atol=1e-5)
 
 
 def test_the_last_dense_head_is_masked_and_pruned(tmp_path):
     model = tiny.new_sentence_model(40, 20)
     model.save(str(tmp_path / "whole"), create_model_card=False)
     mask = DimensionMask.from_model(tmp_path / "whole", 5)
-    assert (
-        mask == DimensionMask.from_model(model, 5) == DimensionMask.from_weights(model[-1].linear.weight.T, 5)
-    )
+    assert mask == DimensionMask.from_model(model, 5) == DimensionMask.from_weights(model[-1].linear.weight.T, 5)
     mask.prune(model).save(str(tmp_path / "pruned"), create_model_card=False)
     vectors = load_encoder(tmp_path / "pruned").encode(tiny.TEXTS)
     np.testing.assert_allclose(vectors, model.encode(tiny.TEXTS)[:, mask.kept], atol=1e-5)

@@ -28,9 +28,7 @@ class Forgery:
     def read(self, arrays=(), numbers=(), settings=()):
         changed = {name: array for name, array in (self.arrays | dict(arrays)).items() if array is not None}
         settings = self.description["settings"] | dict(settings)
-        write_arrays(
-            file := io.BytesIO(), {"settings": settings, "numbers": self.numbers | dict(numbers)}, changed, {}
-        )
+        write_arrays(file := io.BytesIO(), {"settings": settings, "numbers": self.numbers | dict(numbers)}, changed, {})
         return adapter.read_index(io.BytesIO(file.getvalue()))
 
     def with_value(self, name, place, value):
@@ -48,11 +46,7 @@ def test_an_array_that_is_missing_or_of_another_shape_or_type_is_refused(kind):
     forgery = Forgery(kind)
     for name in forgery.arrays.keys() - {"extras"}:
         array = forgery.arrays[name]
-        wrong = [
-            array[None],
-            array.astype(np.float64),
-            *([array[:-9], array[..., 1:].copy()] if array.size else []),
-        ]
+        wrong = [array[None], array.astype(np.float64), *([array[:-9], array[..., 1:].copy()] if array.size else [])]
         for other in wrong if name == "ids" else [*wrong, None]:
             forgery.assert_refused({name: other})
     forgery.assert_refused({"more": np.zeros(1, np.uint8)}, cause="unknown part")
@@ -62,19 +56,12 @@ def test_an_array_that_is_missing_or_of_another_shape_or_type_is_refused(kind):
 def test_an_index_or_a_number_out_of_range_is_refused(kind):
     forgery = Forgery(kind)
     for name, array in forgery.arrays.items():
-        values = {"int32": [2**31 - 1, -(2**31), 10**6], "float32": [np.nan, np.inf]}.get(
-            array.dtype.name, []
-        )
+        values = {"int32": [2**31 - 1, -(2**31), 10**6], "float32": [np.nan, np.inf]}.get(array.dtype.name, [])
         for value in values if array.size else ():
             forgery.assert_refused(forgery.with_value(name, 0, value))
             forgery.assert_refused(forgery.with_value(name, -1, value))
     for name, number in forgery.numbers.items():
-        for value in [
-            None,
-            "1",
-            [number],
-            *([-1, 2**30, 2**70, 0.5] if type(number) is int else [np.nan, np.inf]),
-        ]:
+        for value in [None, "1", [number], *([-1, 2**30, 2**70, 0.5] if type(number) is int else [np.nan, np.inf])]:
             forgery.assert_refused(numbers={name: value})
 
 
@@ -125,9 +112,7 @@ def test_buckets_that_overlap_or_disagree_with_their_rows_are_refused():
 
 def test_marks_that_would_remove_rows_not_yet_added_or_hide_an_id_are_refused():
     forgery = Forgery("int8")
-    forgery.assert_refused(
-        {"store.live": np.append(forgery.arrays["store.live"], np.uint8(0))}, cause="marks"
-    )
+    forgery.assert_refused({"store.live": np.append(forgery.arrays["store.live"], np.uint8(0))}, cause="marks")
     forgery.assert_refused(forgery.with_value("ids", 1, -1), cause="ids")
 
 

@@ -64,12 +64,8 @@ def test_the_refusal_names_the_cause(tmp_path):
     assert_refused(path, b"", "ends too soon, after 0 bytes")
     assert_refused(path, data[:-1], f"{len(data) - 1:,} bytes and its header claims {len(data):,}")
     assert_refused(path, data[:5000] + bytes([data[5000] ^ 1]) + data[5001:], "checksum")
-    assert_refused(
-        path, data.replace(b'"version":"1"', b'"version":"2"'), "version '2', and this release reads 1"
-    )
-    assert_refused(
-        path, faiss.serialize_index(oracle(vectors(3))).tobytes(), "not an lsh-adapter index.*from_faiss"
-    )
+    assert_refused(path, data.replace(b'"version":"1"', b'"version":"2"'), "version '2', and this release reads 1")
+    assert_refused(path, faiss.serialize_index(oracle(vectors(3))).tobytes(), "not an lsh-adapter index.*from_faiss")
     assert_refused(path, pickle.dumps(plain()), "not an lsh-adapter index")
     assert_refused(path, safetensors.numpy.save({"weights": vectors(3)}), "not an lsh-adapter index")
 
@@ -86,9 +82,7 @@ def test_a_header_that_claims_a_terabyte_is_refused_without_allocating(tmp_path)
     tracemalloc.start()
     try:
         assert_refused(tmp_path / "index", header.getvalue() + bytes(999), "claims 1,099,511,62")
-        assert_refused(
-            tmp_path / "index", (2**40).to_bytes(8, "little") + header.getvalue()[8:], "claims a header"
-        )
+        assert_refused(tmp_path / "index", (2**40).to_bytes(8, "little") + header.getvalue()[8:], "claims a header")
         assert tracemalloc.get_traced_memory()[1] < 10**6
     finally:
         tracemalloc.stop()

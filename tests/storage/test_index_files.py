@@ -15,18 +15,7 @@ import pytest
 
 import adapter
 from adapter.storage.parts import flattened
-from tests.index.support import (
-    HASHED,
-    L2,
-    assert_identical,
-    filled,
-    in_child,
-    masked,
-    oracle,
-    plain,
-    recall,
-    vectors,
-)
+from tests.index.support import HASHED, L2, assert_identical, filled, in_child, masked, oracle, plain, recall, vectors
 from tests.storage import stored_file
 from tests.storage.samples import KINDS, add_some, as_bytes, sample
 
@@ -116,9 +105,7 @@ def test_several_indexes_share_a_stream_that_cannot_be_mapped(tmp_path):
     with gzip.open(tmp_path / "two.gz") as file:
         with pytest.raises(ValueError, match="needs a path"):
             adapter.read_index(file, mmap=True)
-        assert [as_bytes(adapter.read_index(file)) for _ in "ab"] == [
-            as_bytes(sample(k)) for k in ("small", "plain")
-        ]
+        assert [as_bytes(adapter.read_index(file)) for _ in "ab"] == [as_bytes(sample(k)) for k in ("small", "plain")]
 
 
 def test_saving_over_the_file_that_an_index_is_mapped_from_leaves_both_working(tmp_path):
@@ -210,17 +197,10 @@ def test_wrong_arguments_are_named(tmp_path):
 
 @pytest.mark.parametrize("mmap", [False, True])
 def test_the_stored_file_of_version_1_is_read(mmap):
-    index, live = (
-        adapter.read_index(stored_file.PATH, mmap=mmap),
-        ~np.isin(stored_file.IDS, stored_file.REMOVED),
-    )
+    index, live = (adapter.read_index(stored_file.PATH, mmap=mmap), ~np.isin(stored_file.IDS, stored_file.REMOVED))
     x, ids = stored_file.VECTORS[live], stored_file.IDS[live]
     assert stored_file.OPTIONS.items() <= index._arguments().items()
-    assert (index.mask.dropped.tolist(), index.mask.model, index.metadata) == (
-        [5, 2],
-        "synthetic",
-        {"title": "Café"},
-    )
+    assert (index.mask.dropped.tolist(), index.mask.model, index.metadata) == ([5, 2], "synthetic", {"title": "Café"})
     np.testing.assert_array_equal(index.reconstruct_batch(ids), x)
     np.testing.assert_array_equal(index.search(x, 1)[1].ravel(), ids)
     assert recall(index.search(x[:300] + 9, 10)[1], oracle(x, ids, L2).search(x[:300] + 9, 10)[1]) >= 0.96

@@ -88,7 +88,6 @@ def test_more_fixed_probes_find_more():
     assert recalls[0] < recalls[1] < recalls[2] > 0.985
 
 
-@pytest.mark.xdist_group("models")
 def test_real_sentence_embeddings_keep_the_recall():
     pytest.importorskip("transformers")
     from adapter.cli.docstrings import standard_library_sentences

@@ -72,9 +72,7 @@ before = np.random.get_state()[1].copy()
 print(index.search(embeddings(50, 300, 1), 10)[1].tolist(), (np.random.get_state()[1] == before).all())
 """
     same, other = (
-        filled(plain(IP, 300, recall=0.7, seed=seed), embeddings(3000, 300)).search(
-            embeddings(50, 300, 1), 10
-        )
+        filled(plain(IP, 300, recall=0.7, seed=seed), embeddings(3000, 300)).search(embeddings(50, 300, 1), 10)
         for seed in (5, 6)
     )
     assert run_python(code, cwd=ROOT) == f"{same[1].tolist()} True\n"

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Run the ARM kernels under emulation, and compare their neighbours with this machine's.
+# On Debian: apt install mmdebstrap qemu-user-static. Run it from a checkout, with the project's Python on the PATH.
+# usage: scripts/test_arm.sh [FOLDER] [PROCESSOR]; neoverse-n1 has the dot-product instructions, and cortex-a72 has not.
+set -euo pipefail
+folder=$(realpath "${1:-data/arm}")
+processor=${2:-neoverse-n1}
+features=$([[ $processor == cortex-a72 ]] && echo +neon || echo +neon,+dotprod)
+
+if [[ ! -d $folder/packages ]]; then
+    mkdir -p "$folder"
+    mmdebstrap --variant=extract --architectures=arm64 --include=python3,libstdc++6 bookworm "$folder/root"
+    python -m pip install --target "$folder/packages" --only-binary :all: --python-version 3.11 \
+        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numba pytest threadpoolctl xxhash
+fi
+
+emulated() {
+    PYTHONPATH=$folder/packages NUMBA_CPU_NAME=$processor NUMBA_CPU_FEATURES=$features \
+        qemu-aarch64-static -cpu "$processor" -L "$folder/root" "$folder/root/usr/bin/python3.11" -m "$@"
+}
+
+results=$(mktemp -d)
+trap 'rm -r "$results"' EXIT
+python -m tests.kernels.searches "$results"
+emulated pytest -q tests/kernels/test_isa.py
+emulated tests.kernels.searches "$results"
+python - "$results"/*.npz <<'END'
+import sys
+import numpy as np
+from tests.kernels.searches import assert_same_neighbours
+a, b = map(np.load, sys.argv[1:])
+assert_same_neighbours(a, b, fused=True)
+assert_same_neighbours(b, a, fused=True)
+print("ARM gives the same neighbours and scores")
+END
