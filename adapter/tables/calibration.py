@@ -28,6 +28,8 @@ _PROBE_SHARE, _SKETCH_SHARE, _BOUND_SHARE = 0.75, 0.6, 0.4
 _EXTRA_LEADERS = 6
 _THOROUGH_MARGIN = 2.5
 _FAR_EXTRA, _FAR_SLACK = 0.9, 0.5  # the most that far queries needed, on five real sets
+_NEAR_SLACK = 1.45  # rows in tight clusters need no margin, but a query between two clusters does
+_LUCK = 0.001  # taken off each share of misses, because a few hundred rehearsals can be lucky
 _RECALL_OF_FIXED_PROBES = 0.99  # sets the margins when `n_probes` is given
 
 
@@ -55,14 +57,19 @@ def calibrate(rehearse: Callable[[Plan, Plan, int], tuple[np.ndarray, ...]]) -> 
             if k == KS[0]:
                 typical, probing = max(float(np.median(closeness)), 1e-3), float(np.median(probes))
             doubts = doubts + strangeness(closeness / typical)[:, None]
-            stops[row] = np.quantile(doubts.clip(-99, 99), MISSES, method="lower")
-            margins[row] = np.quantile(np.nan_to_num(needed).clip(0, 99), 1 - MISSES, method="higher")
+            stops[row] = np.quantile(doubts.clip(-99, 99), MISSES - _LUCK, method="lower")
+            margins[row] = np.quantile(np.nan_to_num(needed).clip(0, 99), 1 - MISSES + _LUCK, method="higher")
     return Calibration(stops, margins, typical, probing)
 
 
 def _bound(miss: float) -> float:
     """The margin that a Gaussian error exceeds with probability `miss`."""
     return -NormalDist().inv_cdf(miss)
+
+
+def _highest_stop(miss: float, buckets: int) -> float:
+    """What far queries needed. Stored rows say nothing about it where their first probes are enough."""
+    return 1.35 + 0.5 * np.log(miss) - PROBE_EXPONENT * np.log(max(buckets / 100, 1))
 
 
 def _setting(table: np.ndarray, k: int, miss: float) -> float:
@@ -79,13 +86,14 @@ def make_plan(calibration: Calibration, fit: Fit, k: int, effort: Effort, floor:
     k, miss = max(k, KS[0]), 1 - (_RECALL_OF_FIXED_PROBES if effort.n_probes else effort.recall)
     bound, sketch_bound = _bound(miss * _BOUND_SHARE), _bound(miss * _SKETCH_SHARE)
     near = _setting(calibration.margins, k, miss * _SKETCH_SHARE) + max(sketch_bound - _bound(MISSES[0]), 0)
+    near = max(near, sketch_bound - _NEAR_SLACK)
     if floor > LOWEST:
         return _uniform_plan(k, -np.inf, max(near, bound), floor)
     # A sketch's error is the same for any query, but a far query's neighbours may be the rows whose hidden
     # parts happen to score highest.
     far = max(near + _FAR_EXTRA, sketch_bound - _FAR_SLACK) if fit.frame.hidden else max(near, sketch_bound)
-    # Beyond the largest `k` rehearsed, allow for probes that grow in proportion to it.
-    stop = _setting(calibration.stops, k, miss * _PROBE_SHARE) - PROBE_EXPONENT * np.log(max(k / KS[-1], 1))
+    stop = min(_setting(calibration.stops, k, miss * _PROBE_SHARE), _highest_stop(miss, fit.first_table))
+    stop -= PROBE_EXPONENT * np.log(max(k / KS[-1], 1))  # past the rehearsals, allow for probes that grow as `k` does
     probes = 0
     if effort.filtered:
         stop, near = -np.inf, far

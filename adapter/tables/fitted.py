@@ -48,7 +48,7 @@ class FittedTables:
         frame = fit_frame(store, recipe.kept, rng)
         copies = zeros((n + 1, copy_size(store)), np.uint8) if copy_size(store) else NO_COPIES
         points = encode_points(frame, store, 0, copies)
-        held = _distinct_sample(points, min(QUERIES, n // 8), rng)
+        held = _distinct_sample(points, min(QUERIES, n // 4), rng)
         fit, homes = fit_tables(frame, points, np.delete(np.arange(n, dtype=np.int32), held), recipe, rng)
         homes[held] = hash_points(fit, Points(points.codes[held], points.facts[held]))[0]
         buckets = placed(fit, empty_buckets(fit), points, homes, copies)

@@ -1,6 +1,5 @@
 import os
 
-
 from tests.index.support import ROOT, run_python
 
 EXAMPLE = """

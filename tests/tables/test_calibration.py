@@ -36,6 +36,13 @@ def test_queries_from_another_modality_keep_the_recall(metric, drop):
     assert_promise(filled(index, xb), xb, xq)
 
 
+@pytest.mark.parametrize(("n", "clusters"), [(3000, 100), (60_000, 3000)])
+def test_far_queries_keep_the_recall_where_stored_rows_need_only_their_own_bucket(n, clusters):
+    rng = np.random.default_rng(0)
+    xb = unit(rng.standard_normal((clusters, 32))[rng.integers(clusters, size=n)] + 0.3 * rng.standard_normal((n, 32)))
+    assert_promise(filled(plain(), xb), xb, unit(rng.standard_normal((1000, 32))))
+
+
 def uneven(x):
     return x * 10 ** np.random.default_rng(len(x)).uniform(-1, 1, (len(x), 1))
 
