@@ -5,36 +5,46 @@ The path follows Numba's target, so `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` fo
 
 import platform
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.codegen import get_host_cpu_features
 
-from adapter.kernels.jit import inline, intrinsic
-from adapter.kernels.simd import F32, I32, INT32, INT64, LANES, U8, Vector, bits, call, lowest_bit, save, shuffle
+from adapter.kernels.jit import intrinsic
+from adapter.kernels.simd import (
+    F32,
+    I32,
+    INT32,
+    INT64,
+    LANES,
+    U8,
+    call,
+    pointer,
+    shuffle,
+)
 
 _FORCED = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
 FEATURES = {f[1:] for f in (get_host_cpu_features() if _FORCED is None else _FORCED).split(",") if f[:1] == "+"}
 AVX512 = {"avx512f", "avx512bw"} <= FEATURES
 NEON = platform.machine().lower() in ("aarch64", "arm64")
-# The widest x86 byte instructions: their prefix in LLVM, their suffix and their width in bytes.
-_X86 = (
-    ("avx512", ".512", 64) if AVX512 else ("avx2", "", 32) if "avx2" in FEATURES else ("ssse3", ".128", 16)
-) if "ssse3" in FEATURES else None  # fmt: skip
-PATH = _X86[0] if _X86 else "neon" if NEON else "portable"
+_X86 = "ssse3" in FEATURES
+PATH = "avx512" if AVX512 else "avx2" if "avx2" in FEATURES else "ssse3" if _X86 else "neon" if NEON else "portable"
+_REGISTER = {"avx512": 64, "avx2": 32}.get(PATH, 16)  # bytes
 
 
 def _vector(width: int, lanes: int) -> Any:
     return ir.VectorType(ir.IntType(width), lanes)
 
 
-def _in_pieces(builder: Any, width: int, emit: Callable[..., Any], *vectors: Any) -> Any:
-    """Apply `emit` to each `width` bytes of 64-byte vectors, and join the results."""
+def _in_pieces(builder: Any, emit: Callable[..., Any], *vectors: Any) -> Any:
+    """Apply `emit` to each register of 64-byte vectors, and join the results."""
     pieces = []
-    for part in range(64 // width):
-        sizes = [v.type.count * width // 64 for v in vectors]
+    for part in range(64 // _REGISTER):
+        sizes = [v.type.count * _REGISTER // 64 for v in vectors]
         lanes = [range(part * size, (part + 1) * size) for size in sizes]
         pieces.append(emit(*(shuffle(builder, v, v, these) for v, these in zip(vectors, lanes, strict=True))))
     while len(pieces) > 1:
@@ -43,23 +53,25 @@ def _in_pieces(builder: Any, width: int, emit: Callable[..., Any], *vectors: Any
     return pieces[0]
 
 
+def _pick_bytes(builder: Any, table: Any, index: Any) -> Any:
+    if _X86:
+        name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[table.type.count]
+        return call(builder, f"llvm.x86.{name}", table.type, table, index)
+    if NEON:
+        return call(builder, "llvm.aarch64.neon.tbl1.v16i8", table.type, table, index)
+    result = table
+    for lane in map(INT32, range(16)):
+        entry = builder.extract_element(table, builder.extract_element(index, lane))
+        result = builder.insert_element(result, entry, lane)
+    return result
+
+
 @intrinsic
 def look_up(_: Any, tables: Any, nibbles: Any) -> Any:
     """Each byte of `nibbles` (0 to 15) picks from the 16 bytes of `tables` in the same quarter."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def piece(table: Any, index: Any) -> Any:
-            if _X86:
-                return call(builder, f"llvm.x86.{_X86[0]}.pshuf.b{_X86[1]}", table.type, table, index)
-            if NEON:
-                return call(builder, "llvm.aarch64.neon.tbl1.v16i8", table.type, table, index)
-            result = table
-            for lane in map(INT32, range(16)):
-                entry = builder.extract_element(table, builder.extract_element(index, lane))
-                result = builder.insert_element(result, entry, lane)
-            return result
-
-        return _in_pieces(builder, _X86[2] if _X86 else 16, piece, *args)
+        return _in_pieces(builder, partial(_pick_bytes, builder), *args)
 
     return U8(U8, U8), emit
 
@@ -94,7 +106,7 @@ def dot_bytes(_: Any, sums: Any, small: Any, signed: Any) -> Any:
                 acc = builder.add(acc, builder.sext(every_fourth, acc.type))
             return acc
 
-        return _in_pieces(builder, _X86[2] if _X86 else 16, piece, *args)
+        return _in_pieces(builder, piece, *args)
 
     return I32(I32, U8, U8), emit
 
@@ -130,39 +142,46 @@ def widen_halves(_: Any, halves: Any) -> Any:
 
 
 @intrinsic
-def _compress(_: Any, mask: Any, values: Vector) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name = f"llvm.x86.avx512.mask.compress.{values.suffix}"
-        return call(builder, name, values.ir, args[1], args[1], args[0])
+def tally(_: Any, counts: Any, mask: Any) -> Any:
+    """`counts`, plus one in the lanes where `mask` holds."""
 
-    return values(mask, values), emit
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if AVX512:  # one masked addition
+            return builder.select(args[1], builder.add(args[0], I32.ir([1] * LANES)), args[0])
+        return builder.sub(args[0], builder.sext(args[1], I32.ir))
+
+    return I32(I32, mask), emit
+
+
+def _compressed(context: Any, builder: Any, values: Any, chosen: Any) -> Any:
+    """The lanes of one register whose bits are set in `chosen`, moved to the front."""
+    lanes = values.type.count
+    if lanes == LANES:
+        mask = builder.bitcast(builder.trunc(chosen, ir.IntType(LANES)), _vector(1, LANES))
+        return call(builder, "llvm.x86.avx512.mask.compress.v16i32", values.type, values, values, mask)
+    orders = np.argsort(~np.arange(1 << lanes)[:, None] >> np.arange(lanes) & 1, kind="stable")
+    orders = orders if lanes == 8 else 4 * orders[..., None] + np.arange(4)  # AVX2 moves lanes, the others bytes
+    kind = _vector(8, orders[0].size)
+    table = context.insert_const_bytes(builder.module, orders.astype(np.uint8).tobytes(), f"orders{lanes}")
+    order = builder.load(builder.gep(builder.bitcast(table, kind.as_pointer()), [chosen]), align=1)
+    if lanes == 8:
+        return call(builder, "llvm.x86.avx2.permd", values.type, values, builder.zext(order, values.type))
+    return builder.bitcast(_pick_bytes(builder, builder.bitcast(values, kind), order), values.type)
 
 
 @intrinsic
-def count(_: Any, mask: Any) -> Any:
-    """The number of lanes where `mask` holds."""
+def append(_: Any, out: Any, at: Any, mask: Any, values: Any) -> Any:
+    """Write the lanes of `values` where `mask` holds to `out[at:]`, and return the new end. Needs 16 spare places."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ctpop(builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), INT64))
+        end, words, lanes = args[1], builder.bitcast(args[3], I32.ir), _REGISTER // 4
+        flags = builder.zext(builder.bitcast(args[2], ir.IntType(LANES)), INT64)
+        for first in range(0, LANES, lanes):
+            chosen = builder.and_(builder.lshr(flags, INT64(first)), INT64((1 << lanes) - 1))
+            some = _compressed(context, builder, shuffle(builder, words, words, range(first, first + lanes)), chosen)
+            target = pointer(context, builder, (out, types.int64), (args[0], end), some.type, INT64(_REGISTER))
+            builder.store(some, target, align=1)
+            end = builder.add(end, builder.ctpop(chosen))
+        return end
 
-    return types.int64(mask), emit
-
-
-def _append_compressed(out: Any, at: int, mask: Any, values: Any) -> int:
-    save(out, at, _compress(mask, values))
-    return at + count(mask)
-
-
-def _append_one_by_one(out: Any, at: int, mask: Any, values: Any) -> int:
-    remaining, end = bits(mask), at
-    if remaining:
-        save(out, at, values)
-        while remaining:
-            out[end] = out[at + lowest_bit(remaining)]
-            end += 1
-            remaining &= remaining - 1
-    return end
-
-
-# Write the lanes of `values` where `mask` holds to `out[at:]`, and return the new end. Needs 16 spare places.
-append = inline(_append_compressed if AVX512 else _append_one_by_one)
+    return types.int64(out, types.int64, mask, values), emit

@@ -11,13 +11,14 @@ import numpy as np
 from adapter.kernels.buckets import INVERSE_LENGTHS, MEAN_BIASES, MEAN_SQUARES, RADII, STRETCHED_SCALES
 from adapter.kernels.codes import nibble_panel_products
 from adapter.kernels.frame import LENGTH, SCALE, SUM
-from adapter.kernels.isa import count
+from adapter.kernels.isa import tally
 from adapter.kernels.jit import inline, step
 from adapter.kernels.query import Search
 from adapter.kernels.select import FIRST, LOWEST, NO_KEY, cutoff, key_row, take
 from adapter.kernels.simd import F32, I32, LANES, fma, largest, load, maximum, reinterpret, save, splat, total
 
 MOST_SORTED = 256  # buckets at once: a key keeps eight bits for its place
+_TURNS = MOST_SORTED + LANES  # where `Work.keys` holds their turns
 _SPREADS = 0.7  # standard deviations of a bucket's scores that count towards its priority
 _LATER = 26
 PROBE_EXPONENT = 0.35
@@ -65,10 +66,13 @@ def enqueue_best(search: Search, most: int) -> int:
     for at in range(taken):  # the bits of a positive float sort as it does
         keys[at] = reinterpret(np.int32, np.float32(work.priorities[work.places[at]] - level)) & -256 | at
     save(keys, taken, splat(I32, -1))
-    for at in range(taken):  # a key's place is the number above it: no branch to mispredict
-        turn, bucket = first, np.uint32(work.places[at])
-        for others in range(0, taken, LANES):
-            turn += count(load(I32, keys, others) > keys[at])
+    for at in range(0, taken, LANES):  # a key's place is the number above it: no branch to mispredict
+        these, even, odd = load(I32, keys, at), splat(I32, first), splat(I32, 0)
+        for other in range(0, taken, 2):
+            even, odd = tally(even, these < keys[np.uint32(other)]), tally(odd, these < keys[np.uint32(other + 1)])
+        save(keys, _TURNS + at, even + odd)
+    for at in range(taken):
+        turn, bucket = np.uint32(keys[_TURNS + at]), np.uint32(work.places[at])
         work.turns[bucket], work.queue[turn], work.priorities[bucket] = turn, bucket, -np.inf
     work.n_queued += taken
     return taken

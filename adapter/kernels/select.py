@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from adapter.kernels.isa import append, count
+from adapter.kernels.isa import append, tally
 from adapter.kernels.jit import inline, step
 from adapter.kernels.simd import (
     F32,
+    I32,
     I64,
     LANES,
     lane_numbers,
@@ -24,6 +25,7 @@ from adapter.kernels.simd import (
     shift_in,
     smallest,
     splat,
+    total,
     where,
 )
 
@@ -74,10 +76,10 @@ def offer(ranking: np.ndarray, k: int, key: int) -> None:
 
 @inline
 def count_from(values: np.ndarray, n: int, floor: float) -> int:
-    reached = 0
+    reached = splat(I32, 0)
     for at in range(0, n, LANES):
-        reached += count(load(F32, values, at) >= floor)
-    return reached
+        reached = tally(reached, load(F32, values, at) >= floor)
+    return np.int64(total(reached))
 
 
 @step

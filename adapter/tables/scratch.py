@@ -37,7 +37,7 @@ def new_work(fit: Fit, most_rows: int) -> Work:
         "halves": (2, padded(fit.frame.size // 2)),
         "facts": (N_FACTS,),
         "own": (len(fit.forest.roots),),
-        "keys": (MOST_SORTED + LANES,),
+        "keys": (2 * (MOST_SORTED + LANES),),
         "measures": (AGENDA + 1, N_MEASURES),
         "agenda": (3, AGENDA + AHEAD + 2 * LANES),
         **dict.fromkeys(["estimates", "bounds"], ((AGENDA + LANES) * LANES,)),
