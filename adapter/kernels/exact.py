@@ -15,6 +15,7 @@ from adapter.kernels.select import FIRST, LOWEST, SPARE, clear, cutoff, key_row,
 from adapter.kernels.simd import (
     F32,
     F32X4,
+    F32X8,
     I8X16,
     LANES,
     LINE,
@@ -22,6 +23,7 @@ from adapter.kernels.simd import (
     bits,
     convert,
     fma,
+    lane_numbers,
     load,
     load_first,
     lowest_bit,
@@ -140,27 +142,38 @@ def score_rows(store: Store, q: np.ndarray, rows: np.ndarray, out: np.ndarray) -
         _score_in_format(store, q, rows, out, False)
 
 
+# Only AVX-512's registers hold 16 whole sums. Elsewhere a tile has eight, and takes half their lanes at a time.
+_TILE_QUERIES, _TILE_VECTOR = (4, F32) if AVX512 else (2, F32X8)
+
+
+@inline
+def _tile_sums(staged: np.ndarray, first: int, lane: int, l2: bool) -> Any:
+    zero, kind = splat(_TILE_VECTOR, 0), _TILE_VECTOR
+    a = b = c = d = (zero, zero, zero, zero)
+    for at in range(lane, staged.shape[1] - LANES, LANES):
+        x = load(kind, staged, (0, at)), load(kind, staged, (1, at))
+        y = load(kind, staged, (2, at)), load(kind, staged, (3, at))
+        a = _terms(a, load(kind, staged, (first, at)), x + y, l2)
+        b = _terms(b, load(kind, staged, (first + 1, at)), x + y, l2)
+        if AVX512:
+            c = _terms(c, load(kind, staged, (first + 2, at)), x + y, l2)
+            d = _terms(d, load(kind, staged, (first + 3, at)), x + y, l2)
+    return a, b, c, d
+
+
+@inline
+def _added(a: Any, b: Any) -> Any:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]
+
+
 @inline
 def _tile(staged: np.ndarray, first: int, l2: bool) -> Any:
-    """The sums of the four queries from `staged[first]` with the four rows `staged[:4]`, query by query."""
-    zero = splat(F32, 0)
-    a = b = c = d = (zero, zero, zero, zero)
-    for at in range(0, staged.shape[1], LANES):
-        x = (
-            load(F32, staged, (0, at)),
-            load(F32, staged, (1, at)),
-            load(F32, staged, (2, at)),
-            load(F32, staged, (3, at)),
-        )
-        a = _terms(a, load(F32, staged, (first, at)), x, l2)
-        if AVX512:  # only its registers hold all 16 sums
-            b = _terms(b, load(F32, staged, (first + 1, at)), x, l2)
-            c = _terms(c, load(F32, staged, (first + 2, at)), x, l2)
-            d = _terms(d, load(F32, staged, (first + 3, at)), x, l2)
-    return totals(a + b + c + d if AVX512 else a)
-
-
-_TILE_QUERIES = 4 if AVX512 else 1
+    """The sums of the queries from `staged[first]` with the four rows `staged[:4]`, query by query."""
+    a, b, c, d = _tile_sums(staged, first, 0, l2)
+    if AVX512:
+        return totals(a + b + c + d)
+    high = _tile_sums(staged, first, LANES // 2, l2)
+    return totals(_added(a, high[0]) + _added(b, high[1]))
 
 
 @step
@@ -230,9 +243,13 @@ def offer_scores(ranking: np.ndarray, k: int, scores: np.ndarray, rows: np.ndarr
 
 
 @inline
-def next_live(store: Store, only: np.ndarray, at: int, rows: np.ndarray) -> tuple[int, int]:
+def _next_live(store: Store, only: np.ndarray, at: int, rows: np.ndarray) -> tuple[int, int]:
     """Fill `rows` with live rows from the `at`th on, of `only` if it has any. Return their count and the next `at`."""
     count, end = 0, len(only) or len(store.data)
+    if not (len(only) or len(store.live)):
+        for place in range(0, len(rows), LANES):
+            save(rows, place, lane_numbers() + (at + place))
+        return min(len(rows), end - at), at + len(rows)
     while at < end and count < len(rows):
         rows[count] = only[at] if len(only) else at
         count += is_live(store, rows[count])
@@ -255,7 +272,7 @@ def scan(address: int, only: np.ndarray, xq: np.ndarray, D: np.ndarray, I: np.nd
     if not scorable(xq):
         return False
     store, k = view(Store, address), I.shape[1]
-    width = -(-store.d // LANES) * LANES
+    width = -(-store.d // LANES) * LANES + LANES  # a spare line, or rows of 4 KiB would share their cache sets
     group = min(len(xq), max(4, min(256, _QUERY_BYTES // (4 * width), _QUERY_BYTES // (8 * k + 8))))
     staged_rows = group + 8 if group >= 3 else 0
     memory = np.zeros(staged_rows * width + LANES, np.float32)
@@ -272,7 +289,7 @@ def scan(address: int, only: np.ndarray, xq: np.ndarray, D: np.ndarray, I: np.nd
                 save(staged, (4 + query, column), load_some(F32, some, (query, column), store.d - column))
         count, at, done = _BLOCK, 0, 0
         while count == _BLOCK:
-            count, at = next_live(store, only, at, rows)
+            count, at = _next_live(store, only, at, rows)
             _score_block(store, some, staged, rows[:count], scores)
             for query in range(len(some)):
                 if k:

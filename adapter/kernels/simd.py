@@ -41,7 +41,7 @@ class _VectorModel(models.PrimitiveModel):
 F32, I32, I64 = Vector(types.float32, 16), Vector(types.int32, 16), Vector(types.int64, 8)
 U16, U8 = Vector(types.uint16, 32), Vector(types.uint8, 64)
 U16X16, I8X16, U8X16 = Vector(types.uint16, 16), Vector(types.int8, 16), Vector(types.uint8, 16)
-F32X4 = Vector(types.float32, 4)
+F32X4, F32X8 = Vector(types.float32, 4), Vector(types.float32, 8)
 
 
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
