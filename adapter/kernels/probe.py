@@ -119,4 +119,6 @@ def doubt(search: Search) -> float:
             first, unprobed = min(first, turn), unprobed + (turn >= probed)
         late += first >= probed // 2
     signs = (unprobed / max(tables - 1, 1) + 2 * late) / depth
-    return np.log(signs + 0.24) - PROBE_EXPONENT * np.log(probed) + strangeness(work.closeness / search.plan.closeness)
+    relative = work.closeness / search.plan.closeness
+    strange = strangeness(relative) + search.plan.wariness * max(1 - relative, 0)
+    return np.log(signs + 0.24) - PROBE_EXPONENT * np.log(probed) + strange

@@ -30,6 +30,7 @@ class Plan(Record):
     far_margin: float  # ... for a query unlike them
     copy_margin: float  # ... a coarse copy's estimate
     floor: float  # only rows with a greater-is-better score above this are wanted
+    wariness: float = 0.0  # more doubt for a query unlike the stored rows
 
 
 class Work(Record):

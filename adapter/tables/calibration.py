@@ -29,6 +29,7 @@ _EXTRA_LEADERS = 6
 _THOROUGH_MARGIN = 2.5
 _FAR_EXTRA, _FAR_SLACK = 0.9, 0.5  # the most that far queries needed, on five real sets
 _NEAR_SLACK = 1.45  # rows in tight clusters need no margin, but a query between two clusters does
+_WARINESS = (0.045, 0.1), (0, 1.0)  # by the misses allowed: far queries lose more by an early stop than near ones
 _LUCK = 0.001  # taken off each share of misses, because a few hundred rehearsals can be lucky
 _RECALL_OF_FIXED_PROBES = 0.99  # sets the margins when `n_probes` is given
 
@@ -94,11 +95,11 @@ def make_plan(calibration: Calibration, fit: Fit, k: int, effort: Effort, floor:
     far = max(near + _FAR_EXTRA, sketch_bound - _FAR_SLACK) if fit.frame.hidden else max(near, sketch_bound)
     stop = min(_setting(calibration.stops, k, miss * _PROBE_SHARE), _highest_stop(miss, fit.first_table))
     stop -= PROBE_EXPONENT * np.log(max(k / KS[-1], 1))  # past the rehearsals, allow for probes that grow as `k` does
-    probes = 0
+    probes, wariness = 0, float(np.interp(miss, *_WARINESS))
     if effort.filtered:
         stop, near = -np.inf, far
     elif effort.n_probes:
         stop, probes = 1e9, len(fit.forest.roots) * effort.n_probes + 1  # and the overflow
     elif calibration.probing >= 1 or miss * _PROBE_SHARE < 3 * MISSES[0]:
         stop = -np.inf
-    return Plan(k, k + _EXTRA_LEADERS, probes, stop, calibration.closeness, near, far, bound, float(floor))
+    return Plan(k, k + _EXTRA_LEADERS, probes, stop, calibration.closeness, near, far, bound, floor, wariness)
