@@ -13,9 +13,12 @@ from adapter.distributed.local import ensure_ray
 from adapter.distributed.shard import Missing, Shard, Version
 from adapter.index.base import Index
 
-_RETRIES = 3  # of a call whose actor dies, if a restarted one could answer it
+# Of a call whose actor dies, if a restarted one could answer it. Ray waits up to 5 s between them, and can
+# take a minute to declare a node dead.
+_RETRIES = 20
 # A shard reserves no processor, so that it neither waits for one nor starves the Dataset that fills it.
-_Actor: Any = ray.remote(num_cpus=0, max_restarts=-1)(Shard)
+# It reserves a token of memory, because Ray puts an actor that reserves nothing on a random node.
+_Actor: Any = ray.remote(num_cpus=0, memory=1 << 20, max_restarts=-1)(Shard)
 
 
 class ShardLostError(RuntimeError):
@@ -27,7 +30,7 @@ class ShardLostError(RuntimeError):
 class Actors:
     def __init__(self, empty_index: Index, n_shards: int) -> None:
         ensure_ray()
-        # Ray's "SPREAD" can stack actors that reserve nothing, so each is given a node to prefer.
+        # Ray's "SPREAD" can stack actors that reserve so little, so each is given a node to prefer.
         nodes = [node for node in ray.nodes() if node["Alive"]]
         nodes = [node for node in nodes if node["Resources"].get("CPU")] or nodes
         random.Random().shuffle(nodes)  # or every index would start on the same one

@@ -9,7 +9,8 @@ from tests.manual import run_examples
 
 np.save("more.npy", np.ones((7, 512), np.float32))
 names = run_examples("docs/scaling-out.md")
-sockets = [s for process in psutil.Process().children(recursive=True) for s in process.net_connections()]
+children = {process.pid for process in psutil.Process().children(recursive=True)}
+sockets = [socket for socket in psutil.net_connections() if socket.pid in children]
 hosts = {ipaddress.ip_address(s.laddr.ip.removeprefix("::ffff:")) for s in sockets}
 print("found", names["index"].ntotal, recall(names["I"], oracle(names["xb"]).search(names["xq"], 10)[1]) > 0.97)
 print("loopback", {host.is_loopback for host in hosts})
