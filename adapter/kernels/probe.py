@@ -98,6 +98,12 @@ def strangeness(relative_closeness: Any) -> Any:
     return np.maximum(2.2 * (1.1 - relative_closeness), 0)
 
 
+@inline
+def _log(x: float) -> float:
+    """To within 0.03, from the bits of a float32: quicker than the library's, and the same everywhere."""
+    return reinterpret(np.int32, np.float32(x)) * 8.263e-8 - 88.0
+
+
 @step
 def doubt(search: Search) -> float:
     """A number that rises with the share of the true neighbours that the probes so far have missed.
@@ -109,7 +115,7 @@ def doubt(search: Search) -> float:
     """
     work, homes, depth = search.work, search.buckets.homes, search.plan.depth
     tables, probed, unprobed, late = homes.shape[1], work.n_probed, 0, 0
-    if work.leaders[FIRST + search.plan.k - 1] == NO_KEY:
+    if work.n_scanned < tables * search.plan.k or work.leaders[FIRST + depth - 1] == NO_KEY:
         return np.inf
     for place in range(depth):
         row, first = key_row(work.leaders[FIRST + place]), probed
@@ -121,4 +127,4 @@ def doubt(search: Search) -> float:
     signs = (unprobed / max(tables - 1, 1) + 2 * late) / depth
     relative = work.closeness / search.plan.closeness
     strange = strangeness(relative) + search.plan.wariness * max(1 - relative, 0)
-    return np.log(signs + 0.24) - PROBE_EXPONENT * np.log(probed) + strange
+    return _log(signs + 0.24) - PROBE_EXPONENT * _log(probed) + strange

@@ -72,6 +72,7 @@ class Work(Record):
     winners: Longs  # a ranking by exact score
     n_queued: int = 0
     n_probed: int = 0
+    n_scanned: int = 0  # rows, once for each table that they were met in
     n_candidates: int = 0
     n_finalists: int = 0
     own_word: int = 0  # the bias word that the query would have as a stored row,
@@ -152,6 +153,6 @@ def begin(search: Search, q: np.ndarray) -> bool:
         save(work.seen, at, splat(U8, 0))
     clear(work.leaders, plan.depth)
     clear(work.winners, plan.k)
-    work.n_queued = work.n_probed = work.n_candidates = work.n_finalists = 0
+    work.n_queued = work.n_probed = work.n_scanned = work.n_candidates = work.n_finalists = 0
     work.limit = as_estimate(work, plan.floor)
     return True

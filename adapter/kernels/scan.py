@@ -123,6 +123,7 @@ def scan(search: Search, q: np.ndarray, end: int) -> None:
         bucket = np.uint32(work.queue[turn])
         start = buckets.starts[bucket]
         left: int = np.int64(buckets.counts[bucket])
+        work.n_scanned += left
         while True:  # list up to 16 blocks at a stroke
             measure(search, bucket, work.measures[n_measures])
             save(work.agenda, (_BLOCK, n_blocks), lane_numbers() + start)

@@ -68,7 +68,7 @@ def _first_round(search: Search, q: np.ndarray) -> None:
     enqueue(search, len(search.fit.sizes))
     for bucket in work.own:
         enqueue(search, bucket)
-    first = work.n_queued + _FIRST_ROUND
+    first = work.n_queued + _FIRST_ROUND + min(plan.k // 12, _FIRST_SORTED // 4)
     enqueue_best(search, _FIRST_SORTED)
     work.closeness = closeness(search)
     work.margin = _margin(search)

@@ -25,7 +25,6 @@ _FEWEST_QUERIES = 24  # with fewer usable rehearsals, a whole table is scanned
 # are bounds: a sketch is judged in one table, though most rows are met in both, and the margin of a coarse
 # copy assumes that every neighbour ties with the last.
 _PROBE_SHARE, _SKETCH_SHARE, _BOUND_SHARE = 0.75, 0.6, 0.4
-_EXTRA_LEADERS = 6
 _THOROUGH_MARGIN = 2.5
 _FAR_EXTRA, _FAR_SLACK = 0.9, 0.5  # the most that far queries needed, on five real sets
 _NEAR_SLACK = 1.45  # rows in tight clusters need no margin, but a query between two clusters does
@@ -41,9 +40,14 @@ class Calibration(Record):
     probing: float  # its probes to meet ten neighbours; from 1 on, scanning a whole table is quicker
 
 
+def _leaders(k: int) -> int:
+    """How many of the best rows to watch. For a long answer, a part says as much as the whole."""
+    return 13 + k // 3
+
+
 def _uniform_plan(k: int, stop: float, margin: float, floor: float = float(LOWEST)) -> Plan:
     """A plan that treats near and far queries alike."""
-    return Plan(k, k + _EXTRA_LEADERS, 0, stop, 1e-9, margin, margin, margin, floor)
+    return Plan(k, _leaders(k), 0, stop, 1e-9, margin, margin, margin, floor)
 
 
 def calibrate(rehearse: Callable[[Plan, Plan, int], tuple[np.ndarray, ...]]) -> Calibration:
@@ -102,4 +106,4 @@ def make_plan(calibration: Calibration, fit: Fit, k: int, effort: Effort, floor:
         stop, probes = 1e9, len(fit.forest.roots) * effort.n_probes + 1  # and the overflow
     elif calibration.probing >= 1 or miss * _PROBE_SHARE < 3 * MISSES[0]:
         stop = -np.inf
-    return Plan(k, k + _EXTRA_LEADERS, probes, stop, calibration.closeness, near, far, bound, floor, wariness)
+    return Plan(k, _leaders(k), probes, stop, calibration.closeness, near, far, bound, floor, wariness)
