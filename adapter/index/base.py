@@ -27,6 +27,8 @@ from adapter.validation import (
     whole_number,
 )
 
+_SCORE, _ID = np.dtype(np.float32), np.dtype(np.int64)
+
 
 class Index(Settings):
     """What `IndexHyperplaneLSH` and `IndexMaskedLSH` share.
@@ -90,7 +92,7 @@ class Index(Settings):
     def _search_rows(self, state: State, x: Any, k: int, params: Any, allowed: Any) -> tuple[np.ndarray, np.ndarray]:
         xq = self._vectors(x, True)
         shape = len(xq), whole_number(k, "k", 1, MAX_K)
-        D, I = np.empty(shape, np.float32), np.empty(shape, np.int64)
+        D, I = np.empty(shape, _SCORE), np.empty(shape, _ID)
         rows = None if params is None and allowed is None else allowed_rows(state, params, allowed)
         if rows is not None:
             done = search_among(state, self._recipe, xq, D, I, self._effort, rows)

@@ -99,23 +99,28 @@ class FittedTables:
             plan = make_plan(self.calibration, self.fit, k, effort, floor)
             return self._plans.setdefault((k, effort, floor), plan)
 
-    def _run(self, store: Store, plan: Plan, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
+    def follow(
+        self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, split: bool = True
+    ) -> int:
+        """Search by a plan. Return how many queries got fewer than `k` rows, or -1 if one cannot be scored."""
+        if split and len(xq) >= 2 * _THREAD_WORTHY:
+            return self._follow_in_parts(plan, store, xq, D, I)
         try:
             work = self._idle.pop()
         except IndexError:
             work = new_work(self.fit, int(_GROWTH * self.fitted_rows))
-        short = search_tables(
-            store.address, self.fit.address, self.buckets.address, plan.address, work.address, xq, D, I
-        )
+        fit, buckets = self.fit, self.buckets
+        short = search_tables(store.address, fit.address, buckets.address, plan.address, work.address, xq, D, I)
         self._idle.append(work)
         return short
 
-    def follow(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
-        """Search by a plan. Return how many queries got fewer than `k` rows, or -1 if one cannot be scored."""
-        if len(xq) < 2 * _THREAD_WORTHY:
-            return self._run(store, plan, xq, D, I)
+    def _follow_in_parts(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
         short: list[int] = []
-        in_parts(lambda s: short.append(self._run(store, plan, xq[s], D[s], I[s])), len(xq), _THREAD_WORTHY, 4096)
+
+        def part(some: slice) -> None:
+            short.append(self.follow(plan, store, xq[some], D[some], I[some], split=False))
+
+        in_parts(part, len(xq), _THREAD_WORTHY, 4096)
         return -1 if -1 in short else sum(short)
 
     def search(
