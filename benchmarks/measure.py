@@ -8,7 +8,7 @@ from benchmarks.contenders.ours import Hyperplane, effort_asking
 from benchmarks.datasets import N_QUERIES, VectorSet
 from benchmarks.memory import resident_bytes
 from benchmarks.oracle import Oracle
-from benchmarks.timing import ENOUGH_SECONDS, REPEATS, batch_microseconds, single_microseconds, timed, use_threads
+from benchmarks.timing import REPEATS, batch_microseconds, single_microseconds, timed, use_threads
 from benchmarks.tuning import Trial, Tuner
 
 K = 10
@@ -16,6 +16,7 @@ RECALL = 0.95
 BATCH, SINGLE, JOIN = "Batch, µs", "One at a time, µs", "Build and search all, s"
 GOALS = {BATCH: (K, RECALL), "Recall 0.99, µs": (K, 0.99), "k = 100, µs": (100, RECALL)}
 NO_CHANCE = 1.3  # a build that was this much slower than another while tuning is not timed again
+BUILD_SECONDS = 4.0  # builds repeat for this long, because the cost of fresh memory varies
 SCAN_QUERIES = 100  # an index that scans every row is timed one at a time on this many queries
 
 
@@ -104,7 +105,7 @@ def _build(kind: type[Contender], oracle: Oracle, options: Options, plan: Plan) 
     index, seconds = timed(build)
     memory_bytes = resident_bytes() - before
     runs = [seconds]
-    while len(runs) < REPEATS and sum(runs) < ENOUGH_SECONDS:
+    while len(runs) < REPEATS and sum(runs) < BUILD_SECONDS:
         runs.append(timed(build)[1])
     index.threads = plan.threads
     use_threads(plan.threads)

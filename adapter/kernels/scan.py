@@ -29,7 +29,7 @@ from adapter.kernels.simd import (
 )
 from adapter.kernels.sketch import BIASES, ROWS, sum_entries
 
-AGENDA = 32  # blocks scanned at a time, give or take a bucket
+AGENDA = 64  # blocks scanned at a time, give or take a bucket
 AHEAD = 16  # blocks fetched ahead of the one being scanned
 _BLOCK, _MEASURE, _LEFT = range(3)  # the rows of `Work.agenda`
 
@@ -91,6 +91,8 @@ def _scan_agenda(search: Search, q: np.ndarray, n_blocks: int) -> None:
         hits[n_hits] = leading[n_leading] = at
         n_hits += bits(load(F32, bounds, LANES * at) >= limit) != 0
         n_leading += bits(load(F32, estimates, LANES * at) >= last) != 0
+    for at in hits[:n_hits]:  # most blocks' row numbers are never read
+        prefetch(blocks, (agenda[_BLOCK, np.uint32(at)], len(work.tables) // 2 + ROWS))
     for at in leading[:n_leading]:
         _update_leaders(search, np.uint32(at), last)
     for at in hits[:n_hits]:

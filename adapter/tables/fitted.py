@@ -99,9 +99,7 @@ class FittedTables:
             plan = make_plan(self.calibration, self.fit, k, effort, floor)
             return self._plans.setdefault((k, effort, floor), plan)
 
-    def follow(
-        self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, split: bool = True
-    ) -> int:
+    def follow(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, split: bool = True) -> int:
         """Search by a plan. Return how many queries got fewer than `k` rows, or -1 if one cannot be scored."""
         if split and len(xq) >= 2 * _THREAD_WORTHY:
             return self._follow_in_parts(plan, store, xq, D, I)
