@@ -129,6 +129,11 @@ def seconds_a_call(call: Callable[[], object]) -> float:
     return best_seconds(lambda: [call() is None for _ in range(loops)]) / loops
 
 
+def seconds_with_files(call: Callable[[], object]) -> float:
+    """However slow, because the first few calls pay for growing the page cache."""
+    return min(timed(call)[1] for _ in range(8))
+
+
 def time_changes(index: Any, base: np.ndarray, xq: np.ndarray) -> dict[str, float]:
     """Seconds for each change, in turn, to an empty index. Means include the upkeep that falls due."""
     other, each, places = copy.deepcopy(index), cycle(xq[:, None]), count(len(base) // 2, -1)
@@ -170,8 +175,9 @@ def measure(base: np.ndarray, xq: np.ndarray, metric: int, groups: list[str]) ->
     for group in (group for group in groups if group in GROUPS):
         for index in both:
             index.add(base[index.ntotal :])
+        seconds = seconds_with_files if group == "files" else seconds_a_call
         for name, call in GROUPS[group](both[0], xq):
-            yield name, seconds_a_call(partial(call, both[0])), seconds_a_call(partial(call, both[1]))
+            yield name, seconds(partial(call, both[0])), seconds(partial(call, both[1]))
 
 
 def main(

@@ -105,10 +105,17 @@ def four_from(rows: np.ndarray, at: int, n: int) -> Any:
 
 
 @inline
+def rows_ahead(itemsize: int) -> int:
+    """How far ahead `score_rows` fetches: the same bytes in any format."""
+    return 16 // itemsize
+
+
+@inline
 def _score_rows(store: Store, q: np.ndarray, rows: np.ndarray, out: np.ndarray, itemsize: int, l2: bool) -> None:
     n, d, zero = len(rows), store.d, splat(F32, 0)
     for at in range(0, n, 4):
-        these, ahead, sums = four_from(rows, at, n), four_from(rows, at + 4, n), (zero, zero, zero, zero)
+        these, sums = four_from(rows, at, n), (zero, zero, zero, zero)
+        ahead = four_from(rows, at + rows_ahead(itemsize), n)
         for column in range(0, d - LANES + 1, LANES):
             if column * itemsize % LINE == 0:
                 prefetch(store.data, (ahead[0], column * itemsize))

@@ -10,7 +10,7 @@ import numpy as np
 
 from adapter.kernels.coarse import read_copy
 from adapter.kernels.codes import NIBBLE_ERROR, fetch
-from adapter.kernels.exact import offer_scores, score_rows
+from adapter.kernels.exact import offer_scores, rows_ahead, score_rows
 from adapter.kernels.isa import append
 from adapter.kernels.jit import inline, step
 from adapter.kernels.query import Search, as_estimate
@@ -34,7 +34,7 @@ def mark_seen(search: Search, row: Any) -> None:
 @step
 def rescore(search: Search, q: np.ndarray, rows: np.ndarray) -> None:
     work, k = search.work, search.plan.k
-    for row in rows[:4]:
+    for row in rows[: rows_ahead(search.store.itemsize)]:
         fetch(search.store.data, row)
     score_rows(search.store, q, rows, work.scores)
     offer_scores(work.winners, k, work.scores, rows)
