@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from adapter.kernels.buckets import Buckets, Fit
-from adapter.kernels.exact import Store
+from adapter.kernels.exact import Store, scorable
 from adapter.kernels.frame import BIAS, SCALE
 from adapter.kernels.query import Plan, Work
 from adapter.kernels.search import rehearse, search_tables
@@ -19,7 +19,7 @@ from adapter.tables.framing import NO_COPIES, Points, copy_size, encode_points, 
 from adapter.tables.placing import empty_buckets, placed
 from adapter.tables.recipe import Effort, Recipe
 from adapter.tables.scratch import LONGEST_ANSWER, new_work
-from adapter.tables.store import live_flags, search_exactly, vectors
+from adapter.tables.store import ALL_LIVE, live_flags, search_exactly, vectors
 from adapter.threads import in_parts
 
 FEWEST_ROWS = 2048  # fewer are searched exactly
@@ -28,7 +28,8 @@ _GROWTH = 1.5  # refit once the rows have grown by this factor, so that all fits
 _OVERFLOW_SHARE = 1 / 8  # or this share of them is in the overflow.
 _MISFIT = 1.3  # A new row overflows if it is this many radii from its buckets' means, is mostly hidden,
 _CROWDED = 2.5  # or one of them has grown by this factor.
-_THREAD_WORTHY = 16  # queries
+_THREAD_WORTHY, _SORT_WORTHY = 16, 256  # queries
+_CACHE_BYTES = 24 << 20  # fewer bytes of sketches stay in a last-level cache in any order
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,12 +115,23 @@ class FittedTables:
 
     def _follow_in_parts(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
         short: list[int] = []
+        order = self._by_bucket(store, xq) if plan.stop > -np.inf else None
 
         def part(some: slice) -> None:
-            short.append(self.follow(plan, store, xq[some], D[some], I[some], split=False))
+            these = some if order is None else order[some]
+            scores, rows = D[these], I[these]
+            short.append(self.follow(plan, store, xq[these], scores, rows, split=False))
+            D[these], I[these] = scores, rows
 
         in_parts(part, len(xq), _THREAD_WORTHY, 4096)
         return -1 if -1 in short else sum(short)
+
+    def _by_bucket(self, store: Store, xq: np.ndarray) -> np.ndarray | None:
+        """An order in which a query finds its buckets still in the cache, if that pays for hashing it twice."""
+        if self.buckets.blocks.nbytes < _CACHE_BYTES or len(xq) < _SORT_WORTHY or not scorable(xq):
+            return None
+        queries = Store(xq.view(np.uint8), store.d, xq.itemsize, store.l2, ALL_LIVE)
+        return np.argsort(hash_points(self.fit, encode_points(self.fit.frame, queries, 0))[0][:, 0])
 
     def search(
         self, store: Store, recipe: Recipe, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort

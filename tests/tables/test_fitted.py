@@ -63,6 +63,16 @@ def test_results_depend_on_neither_the_batch_nor_earlier_searches_nor_the_thread
         assert_identical(result, results[0])
 
 
+def test_sorting_a_batch_by_bucket_changes_no_result_and_hides_no_bad_query(monkeypatch):
+    index, xq = filled(plain(IP, 64), XB), embeddings(300, seed=1)
+    unsorted = index.search(xq, 10)
+    monkeypatch.setattr("adapter.tables.fitted._CACHE_BYTES", 0)
+    assert_identical(index.search(xq, 10), unsorted)
+    xq[123, 4] = np.nan
+    with pytest.raises(ValueError, match="row 123"):
+        index.search(xq, 10)
+
+
 def test_the_seed_decides_the_results_in_any_process_and_leaves_numpys_generator_alone():
     code = """
 import adapter, numpy as np
