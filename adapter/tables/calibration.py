@@ -29,7 +29,7 @@ _THOROUGH_MARGIN = 2.5
 _FAR_EXTRA, _FAR_SLACK = 0.9, 0.5  # the most that far queries needed, on five real sets
 _NEAR_SLACK = 1.45  # rows in tight clusters need no margin, but a query between two clusters does
 _WARINESS = (0.045, 0.1), (0, 1.0)  # by the misses allowed: far queries lose more by an early stop than near ones
-_LUCK = 0.001  # taken off each share of misses, because a few hundred rehearsals can be lucky
+_LUCK = 0.001  # the least that is taken off a share of misses, because a few hundred rehearsals can be lucky
 _RECALL_OF_FIXED_PROBES = 0.99  # sets the margins when `n_probes` is given
 
 
@@ -62,9 +62,19 @@ def calibrate(rehearse: Callable[[Plan, Plan, int], tuple[np.ndarray, ...]]) -> 
             if k == KS[0]:
                 typical, probing = max(float(np.median(closeness)), 1e-3), float(np.median(probes))
             doubts = doubts + strangeness(closeness / typical)[:, None]
-            stops[row] = np.quantile(doubts.clip(-99, 99), MISSES - _LUCK, method="lower")
-            margins[row] = np.quantile(np.nan_to_num(needed).clip(0, 99), 1 - MISSES + _LUCK, method="higher")
+            stops[row] = _levels(doubts.clip(-99, 99))
+            margins[row] = -_levels(-np.nan_to_num(needed).clip(0, 99))
     return Calibration(stops, margins, typical, probing)
+
+
+def _levels(values: np.ndarray) -> np.ndarray:
+    """For each of MISSES, a level that that share of the (queries, k) `values` fall below, less an allowance for luck.
+
+    The allowance grows where a query's neighbours are lost together, as copies of one vector are.
+    """
+    shares = (values < np.quantile(values, MISSES, method="lower")[:, None, None]).mean(axis=2)
+    luck = np.maximum(1.5 * (shares.std(axis=1) / np.sqrt(len(values)) - 0.1 * MISSES), _LUCK)
+    return np.quantile(values, np.maximum(MISSES - luck, 0), method="lower")
 
 
 def _bound(miss: float) -> float:
