@@ -20,7 +20,8 @@ from adapter.kernels.simd import F32, I32, LANES, fma, largest, load, maximum, r
 MOST_SORTED = 256  # buckets at once: a key keeps eight bits for its place
 _TURNS = MOST_SORTED + LANES  # where `Work.keys` holds their turns
 _SPREADS = 0.7  # standard deviations of a bucket's scores that count towards its priority
-_LATER = 26
+_LATER = 26  # places on in the queue, where buckets are typical of the query's surroundings
+_WARY_RANGE = 0.35  # queries that are farther than this have doubt enough already
 PROBE_EXPONENT = 0.35
 
 
@@ -126,5 +127,5 @@ def doubt(search: Search) -> float:
         late += first >= probed // 2
     signs = (unprobed / max(tables - 1, 1) + 2 * late) / depth
     relative = work.closeness / search.plan.closeness
-    strange = strangeness(relative) + search.plan.wariness * max(1 - relative, 0)
+    strange = strangeness(relative) + search.plan.wariness * min(max(1 - relative, 0), _WARY_RANGE)
     return _log(signs + 0.24) - PROBE_EXPONENT * _log(probed) + strange

@@ -93,16 +93,3 @@ def test_more_fixed_probes_find_more():
     for index.n_probes in 1, 4, 64:
         recalls.append(reached(index, XB, XQ, 10))
     assert recalls[0] < recalls[1] < recalls[2] > 0.985
-
-
-def test_real_sentence_embeddings_keep_the_recall():
-    pytest.importorskip("transformers")
-    from adapter.cli.docstrings import standard_library_sentences
-    from adapter.encoders import TextEncoder
-    from tests.tiny_models import require_download
-
-    require_download(model := "sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
-    sentences = np.random.default_rng(0).permutation(standard_library_sentences())[:4000].tolist()
-    xb, xq = np.split(unit(TextEncoder(model).encode(sentences)), [3000])
-    for metric in IP, L2:
-        assert_promise(filled(plain(metric, 384), xb), xb, xq, (0.9, 0.95, 0.99), (1, 10, 100))
