@@ -17,7 +17,8 @@ EXTRAS = {"test": "dev", "demo": "faiss,models"}
 
 def run(*arguments: str, cwd: Path | None = ROOT, **environment: str) -> None:
     """Run a module in `.venv`. If it fails, exit as it did."""
-    if status := subprocess.call([PYTHON, "-m", *arguments], cwd=cwd, env=os.environ | environment):
+    environment = os.environ | environment | {"PYTHONDONTWRITEBYTECODE": ""}  # or each process compiles torch anew
+    if status := subprocess.call([PYTHON, "-m", *arguments], cwd=cwd, env=environment):
         sys.exit(status)
 
 
@@ -41,8 +42,7 @@ def main(command: str = "", *arguments: str) -> None:
     elif arguments:
         run("pytest", *arguments)
     else:
-        in_parallel = "--numprocesses=2", "--dist=loadfile"
-        run("pytest", *in_parallel)
+        run("pytest", "--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder", OMP_WAIT_POLICY="PASSIVE")
         run("pytest", "tests/kernels", "tests/tables", NUMBA_BOUNDSCHECK="1")
 
 

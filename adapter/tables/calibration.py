@@ -28,7 +28,7 @@ _PROBE_SHARE, _SKETCH_SHARE, _BOUND_SHARE = 0.75, 0.6, 0.4
 _THOROUGH_MARGIN = 2.5
 _FAR_EXTRA, _FAR_SLACK = 0.9, 0.5  # the most that far queries needed, on five real sets
 _NEAR_SLACK = 1.45  # rows in tight clusters need no margin, but a query between two clusters does
-_WARINESS = (0.045, 0.1), (0, 1.0)  # by the misses allowed: far queries lose more by an early stop than near ones
+_WARINESS = (0.045, 0.1), (0, 1.2)  # by the misses allowed: far queries lose more by an early stop than near ones
 _LUCK = 0.001  # the least that is taken off a share of misses, because a few hundred rehearsals can be lucky
 _RECALL_OF_FIXED_PROBES = 0.99  # sets the margins when `n_probes` is given
 
