@@ -134,13 +134,12 @@ class Index(Settings):
             found[rows.ravel() >= 0] = real
         return as_output(x, D=(scores, D), I=(state.names.of_rows(rows), I), R=(found.reshape(*rows.shape, self._d), R))
 
-    def range_search(self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None) -> tuple[Any, ...]:
+    def range_search(self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None) -> tuple[Any, Any, Any]:
         """`(lims, D, I)` of scores strictly better than `thresh`. Query `i` has `lims[i]:lims[i + 1]`."""
         state, xq = self._state, self._checked_vectors(x, True)
-        rows = None if params is None and allowed is None else allowed_rows(state, params, allowed)
+        rows = allowed_rows(state, params, allowed)
         lims, D, I = search_range(state, self._recipe, xq, as_radius(thresh), self._effort, rows)
-        found = lims, D, state.names.of_rows(I)
-        return found if type(x) is np.ndarray else tuple(like(x, array) for array in found)
+        return like(x, lims), like(x, D), like(x, state.names.of_rows(I))
 
     def candidates(self, x: Any) -> list[np.ndarray]:
         """For each query, the sorted ids in the buckets that it probes for ten neighbours."""

@@ -15,7 +15,7 @@ from adapter.kernels.simd import LANES
 from adapter.tables.fitted import FittedTables
 from adapter.tables.recipe import Effort
 from adapter.tables.scratch import LONGEST_ANSWER
-from adapter.tables.store import are_live
+from adapter.tables.store import THREAD_WORTHY, are_live
 from adapter.threads import in_parts
 
 # Some queries, how many hits each has, and the scores and int32 rows of those hits, query by query.
@@ -28,7 +28,6 @@ _SAMPLED = 64, 256  # one row in so many is sampled, in a small and in a large i
 _PLACES = 1 << 20  # in the answers held at once
 _SCORES = 1 << 18  # computed at once, so that they stay in the cache
 _QUERIES = 256  # scored in one pass over the rows
-_THREAD_WORTHY = 1 << 23  # multiplications
 
 
 def _scored(store: Store, xq: np.ndarray, queries: np.ndarray, floor: float, rows: np.ndarray) -> Iterator[Hits]:
@@ -47,7 +46,7 @@ def exact_hits(store: Store, xq: np.ndarray, queries: np.ndarray, floor: float, 
     if len(queries) == 1:
         return list(_scored(store, xq, queries, floor, rows))
     hits: list[Hits] = []
-    fewest = max(_THREAD_WORTHY // (len(rows) * store.d + 1), _QUERIES // 4)
+    fewest = max(THREAD_WORTHY // (len(rows) * store.d + 1), _QUERIES // 4)
     in_parts(lambda s: hits.extend([*_scored(store, xq, queries[s], floor, rows)]), len(queries), fewest, _QUERIES)
     return hits
 

@@ -56,7 +56,5 @@ def search_range(
         elif tables.suits(1, effort):
             hits, pending = ranges.fitted_hits(tables, view, xq, floor, effort._replace(filtered=True), allowed)
     if len(pending):
-        if allowed is None:
-            allowed = live_rows(store) if len(store.live) else np.arange(len(store.data), dtype=np.int32)
-        hits += ranges.exact_hits(store, xq, pending, floor, allowed)
+        hits += ranges.exact_hits(store, xq, pending, floor, live_rows(store) if allowed is None else allowed)
     return ranges.gathered(hits, len(xq), store.l2)

@@ -100,10 +100,7 @@ class FittedTables:
             plan = make_plan(self.calibration, self.fit, k, effort, floor)
             return self._plans.setdefault((k, effort, floor), plan)
 
-    def follow(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, split: bool = True) -> int:
-        """Search by a plan. Return how many queries got fewer than `k` rows, or -1 if one cannot be scored."""
-        if split and len(xq) >= 2 * _THREAD_WORTHY:
-            return self._follow_in_parts(plan, store, xq, D, I)
+    def _run(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
         try:
             work = self._idle.pop()
         except IndexError:
@@ -113,14 +110,20 @@ class FittedTables:
         self._idle.append(work)
         return short
 
-    def _follow_in_parts(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
+    def follow(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
+        """Search by a plan. Return how many queries got fewer than `k` rows, or -1 if one cannot be scored."""
+        if len(xq) < 2 * _THREAD_WORTHY:
+            return self._run(plan, store, xq, D, I)
+        return self._run_in_parts(plan, store, xq, D, I)
+
+    def _run_in_parts(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
         short: list[int] = []
         order = self._by_bucket(store, xq) if plan.stop > -np.inf else None
 
         def part(some: slice) -> None:
             these = some if order is None else order[some]
             scores, rows = D[these], I[these]
-            short.append(self.follow(plan, store, xq[these], scores, rows, split=False))
+            short.append(self._run(plan, store, xq[these], scores, rows))
             D[these], I[these] = scores, rows
 
         in_parts(part, len(xq), _THREAD_WORTHY, 4096)

@@ -17,7 +17,7 @@ ALL_ROWS = np.zeros(0, np.int32)
 _LONGEST_RANKING = 128  # for more neighbours than this, selecting from all the scores is quicker
 _PART_BYTES = 1 << 20  # of vectors converted at once, so that temporaries stay in the cache
 _SCORES = 1 << 23  # held at once, where all are needed
-_THREAD_WORTHY = 1 << 23  # multiplications
+THREAD_WORTHY = 1 << 23  # multiplications
 
 
 def row_size(d: int, itemsize: int) -> int:
@@ -84,6 +84,8 @@ def are_live(store: Store, rows: np.ndarray) -> np.ndarray:
 
 
 def live_rows(store: Store) -> np.ndarray:
+    if not len(store.live):
+        return np.arange(len(store.data), dtype=np.int32)
     return np.flatnonzero(live_flags(store)).astype(np.int32)
 
 
@@ -100,22 +102,22 @@ def padding(store: Store) -> np.float32:
     return -LOWEST if store.l2 else LOWEST
 
 
-def all_scores(store: Store, xq: np.ndarray, rows: np.ndarray, spare: int = 0) -> Iterator[tuple[int, np.ndarray]]:
-    """The greater-is-better scores of `rows`, which are live, a few queries at a time from the one given."""
+def _all_scores(store: Store, xq: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """The greater-is-better scores of `rows`, and 16 spare places, a few queries at a time from the one given."""
     group = max(_SCORES // len(rows), 16)
     for first in range(0, len(xq), group):
         some = xq[first : first + group]
-        scores = np.empty((len(some), len(rows) + spare), np.float32)
+        scores = np.empty((len(some), len(rows) + LANES), np.float32)
         _scan(store, some, scores, np.empty((len(some), 0), np.int64), rows)
         yield first, scores
 
 
 def _scan(store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, rows: np.ndarray) -> bool:
     cost = (len(rows) or len(store.data)) * store.d + 1024
-    if len(xq) * cost < 2 * _THREAD_WORTHY or len(xq) == 1:
+    if len(xq) * cost < 2 * THREAD_WORTHY or len(xq) == 1:
         return exact.scan(store.address, rows, xq, D, I)
     scorable: list[bool] = []
-    part = max(_THREAD_WORTHY // cost, min(-(-len(xq) // 2), 128))  # a part reads all the rows
+    part = max(THREAD_WORTHY // cost, min(-(-len(xq) // 2), 128))  # a part reads all the rows
     in_parts(lambda s: scorable.append(exact.scan(store.address, rows, xq[s], D[s], I[s])), len(xq), part, 8 * part)
     return all(scorable)
 
@@ -133,7 +135,7 @@ def search_exactly(store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, r
     rows = rows if len(rows) else live_rows(store)
     found = min(k, len(rows))
     D[:, found:], I[:, found:] = padding(store), -1
-    for first, scores in all_scores(store, xq, rows, LANES) if found else ():
+    for first, scores in _all_scores(store, xq, rows) if found else ():
         keys = np.empty((len(scores), 2 * found + found // 8), np.int64)
         exact.best_keys(scores, found, keys)
         columns = np.sort(keys)[:, :found] & 0xFFFFFFFF

@@ -1,8 +1,11 @@
 """Data that looks like embeddings, and the recall promise as an assertion."""
 
 import numpy as np
+import pytest
 
-from tests.index.support import L2, oracle
+from tests.index.support import IP, L2, oracle
+
+both_metrics = pytest.mark.parametrize("metric", [IP, L2], ids=["ip", "l2"])
 
 
 def unit(x):

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 import adapter
-from tests.index.support import IP, L2, filled, masked, plain
-from tests.tables.support import assert_promise, embeddings, reached, share_probed, unit
+from tests.index.support import IP, filled, masked, plain
+from tests.tables.support import assert_promise, both_metrics, embeddings, reached, share_probed, unit
 
 N = 12_000
 XB, XQ = embeddings(N), embeddings(1000, seed=1)
-both_metrics = pytest.mark.parametrize("metric", [IP, L2], ids=["ip", "l2"])
 
 
 @both_metrics

@@ -18,10 +18,9 @@ from tests.index.support import (
     plain,
     run_python,
 )
-from tests.tables.support import assert_promise, embeddings, reached, unit
+from tests.tables.support import assert_promise, both_metrics, embeddings, reached, unit
 
 XB, XQ = embeddings(8000), embeddings(200, seed=1)
-both_metrics = pytest.mark.parametrize("metric", [IP, L2], ids=["ip", "l2"])
 
 
 @both_metrics
