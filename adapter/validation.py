@@ -2,7 +2,8 @@
 
 import numbers
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Set, ValuesView
+from decimal import Decimal
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,18 +26,30 @@ def as_array(x: Any, name: str) -> np.ndarray:
     """A NumPy array from an array, a list or a torch tensor."""
     if is_tensor(x):
         x = x.detach().cpu()
-        x = x.float() if x.is_floating_point() else x  # NumPy has no bfloat16
+        x = x.float() if x.is_floating_point() and x.element_size() < 4 else x  # NumPy has no bfloat16
     try:
         return np.asarray(x)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
 
 
+def _unboxed(x: np.ndarray, name: str) -> np.ndarray:
+    """An object array as pandas gives it, of numbers or of one vector for each row, as an array of numbers."""
+    x = as_array(x.tolist(), name)
+    if x.dtype != object or not x.ndim:
+        return x
+    for place, value in np.ndenumerate(np.atleast_2d(x)):
+        if not isinstance(value, numbers.Real | Decimal):
+            raise ValueError(f"{name} must hold real numbers, got {value!r} in row {place[0]}")
+    return x.astype(np.float64)
+
+
 def as_rows(x: Any, d: int, name: str = "x") -> np.ndarray:
     """`x` as C-contiguous float32 of shape (n, d). One vector becomes one row. Values are not checked."""
     if type(x) is np.ndarray and x.dtype is _FLOAT32 and x.ndim == 2 and x.shape[1] == d and x.flags.carray:
         return x  # a search for one query takes only a few microseconds
-    x = as_array(x, name)
+    if (x := as_array(x, name)).dtype == object:
+        x = _unboxed(x, name)
     if x.dtype.kind not in "fiub":
         raise ValueError(f"{name} must hold real numbers, got dtype {x.dtype}")
     if x.ndim not in (1, 2) or x.shape[-1] != d:
@@ -65,13 +78,48 @@ def as_vectors(x: Any, d: int, name: str = "x") -> np.ndarray:
     return x
 
 
+def _whole_floats(ids: np.ndarray, name: str) -> np.ndarray:
+    """Floats as int64, if each is a whole number that no other integer rounds to."""
+    bits = min(np.finfo(ids.dtype).nmant + 1, 63)
+    if not (whole := (ids == np.trunc(ids)) & np.isfinite(ids)).all():
+        raise ValueError(f"{name} must be integers, got {ids[whole.argmin()]} in row {whole.argmin()}")
+    if not (exact := np.abs(ids) < 2.0**bits).all():
+        raise ValueError(
+            f"{name} must be integers that fit int64, got {ids[exact.argmin()]} in row {exact.argmin()}: "
+            f"as {ids.dtype}, an id of 2^{bits} or more may have been rounded"
+        )
+    return ids.astype(np.int64)
+
+
+def _whole_objects(ids: np.ndarray, name: str) -> np.ndarray:
+    """Python's numbers as int64. None passes through a float, which would round a large one."""
+    kinds = set(map(type, ids))
+    for kind in kinds:
+        if kind is bool or not issubclass(kind, numbers.Real | Decimal):
+            row = [*map(type, ids)].index(kind)
+            raise ValueError(f"{name} must be integers, got {ids[row]!r} in row {row}")
+        if issubclass(kind, float | np.floating):
+            _whole_floats(np.array([id if type(id) is kind else 0 for id in ids], kind), name)
+    try:
+        integers = ids.astype(np.int64)
+    except (OverflowError, ValueError) as error:
+        raise ValueError(f"{name} must be integers that fit int64: {error}") from None
+    if not (whole := integers == ids).all():
+        raise ValueError(f"{name} must be integers, got {ids[whole.argmin()]} in row {whole.argmin()}")
+    return integers
+
+
 def as_ids(ids: Any, name: str = "ids") -> np.ndarray:
-    """`ids` as a 1-D int64 array."""
-    ids = np.atleast_1d(as_array(list(ids) if isinstance(ids, set | frozenset) else ids, name))
+    """`ids` as a 1-D int64 array. Whole numbers of any type are taken, since pandas gives floats and objects."""
+    if type(ids) is not np.ndarray:
+        ids = as_array(list(ids) if isinstance(ids, Set | ValuesView) else ids, name)
+    ids = np.atleast_1d(ids)
     if ids.ndim != 1:
         raise ValueError(f"{name} must have shape (n,), got {ids.shape}")
     if ids.size and ids.dtype.kind not in "iu":
-        raise ValueError(f"{name} must be integers that fit int64, got dtype {ids.dtype}")
+        if ids.dtype.kind not in "fO":
+            raise ValueError(f"{name} must be integers that fit int64, got dtype {ids.dtype}")
+        ids = _whole_floats(ids, name) if ids.dtype.kind == "f" else _whole_objects(ids, name)
     if ids.size and ids.dtype == np.uint64 and ids.max() >= 2**63:
         raise ValueError(f"{name} must fit int64, got {ids.max()}")
     return np.ascontiguousarray(ids, np.int64)
@@ -136,6 +184,13 @@ def like(given: Any, result: np.ndarray) -> Any:
     return (
         sys.modules["torch"].from_numpy(result.view(np.int64) if result.dtype == np.uint64 else result).to(given.device)
     )
+
+
+def as_reconstructed(given: Any, result: np.ndarray, out: Any) -> Any:
+    """What `reconstruct` and `reconstruct_n` return: a tensor once `faiss.contrib.torch_utils` is imported."""
+    if out is None and "faiss.contrib.torch_utils" in sys.modules and not is_tensor(given):
+        return sys.modules["torch"].from_numpy(result)
+    return result if out is None and type(given) is int else as_output(given, x=(result, out))[0]
 
 
 def as_output(given: Any, **results: tuple[np.ndarray, Any]) -> tuple[Any, ...]:
