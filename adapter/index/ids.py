@@ -9,15 +9,17 @@ from typing import Self
 
 import numpy as np
 
+from adapter.index.matching import keep_live, list_flagged, look_up_sorted, match_dense, match_in_order, match_sorted
 from adapter.kernels.exact import Store
 from adapter.kernels.filters import distinct_below, look_up_bits
 from adapter.tables.arrays import extended
-from adapter.tables.placing import ranges
 from adapter.tables.store import are_live, live_flags, live_rows
 
 _UNSORTED = 4096  # newest ids, beyond a 64th of all, that a look-up reads one by one
 _FEW = 8  # ids that are quicker to find by comparing than by sorting
 _MANY = 4096  # rows that are quicker to find in a list of all than one by one, if they are a 16th of all
+_PASS = 64  # a filter of more than one id for so many rows is matched in one pass over all the rows
+_DENSE = 16  # ids are dense if their range is at most so many times their number
 
 
 def flagged(flags: np.ndarray) -> np.ndarray:
@@ -119,16 +121,46 @@ class Labels:
             rows = np.where(newest.any(axis=1), len(self.ids) - 1 - newest.argmax(axis=1), rows)
         return np.where((self.ids[rows] == ids) & are_live(store, rows), rows, -1)
 
+    @cached_property
+    def _range(self) -> tuple[int, int]:
+        """The lowest id, and how many values there are from it to the highest."""
+        low = int(self.ids.min())
+        return low, int(self.ids.max()) - low + 1
+
+    @cached_property
+    def _distinct(self) -> bool:
+        return bool(np.diff(np.sort(self.ids)).all())
+
+    def _newest_rows(self, first: int, ids: np.ndarray) -> np.ndarray:
+        """The rows from `first` on that have one of `ids`, which ascend."""
+        newest = self.ids[first:]
+        return first + flagged(ids.take(ids.searchsorted(newest), mode="clip") == newest)
+
+    def _rows_of_few(self, ids: np.ndarray) -> np.ndarray:
+        """The rows of `ids`, live or not, by binary search."""
+        (order, ordered), ids = self._order(1), np.sort(ids)
+        rows = look_up_sorted(ordered, order, ids)
+        rows.sort()
+        return np.append(rows, self._newest_rows(len(order), ids)) if len(order) < len(self.ids) else rows
+
+    def _rows_of_many(self, ids: np.ndarray) -> np.ndarray:
+        """The rows of `ids`, live or not, by the quickest pass that the ids allow."""
+        rows, (low, span) = np.empty(len(self.ids), np.int32), self._range
+        if span <= _DENSE * len(rows):
+            return rows[: match_dense(self.ids, ids, low, np.zeros(span, np.uint8), rows)]
+        if match_in_order(self.ids, ids, rows) and self._distinct:  # as when picked from a column of all the ids
+            return rows[: len(ids)]
+        (order, ordered), flags = self._order(1), np.zeros(len(rows), bool)
+        if not match_sorted(ordered, order, ids, flags):
+            match_sorted(ordered, order, ids := np.sort(ids), flags)
+        flags[self._newest_rows(len(order), ids)] = True
+        return rows[: list_flagged(flags, rows)]
+
     def rows_among(self, store: Store, ids: np.ndarray) -> np.ndarray:
-        if len(ids) <= _FEW and not self._sorted:
+        if not len(ids) or (len(ids) <= _FEW and not self._sorted):
             return _live(store, np.isin(self.ids, ids, kind="sort"))
-        order, ordered = self._order(len(ids))
-        starts = ordered.searchsorted(ids := np.unique(ids, sorted=True))
-        flags = np.zeros(len(self.ids), bool)
-        flags[order[ranges(starts, ordered.searchsorted(ids, "right") - starts)]] = True
-        if len(order) < len(self.ids):
-            flags[len(order) :] = (ids[:, None] == self.ids[len(order) :]).any(axis=0)
-        return _live(store, flags)
+        rows = self._rows_of_many(ids) if len(ids) * _PASS > len(self.ids) else self._rows_of_few(ids)
+        return rows[: keep_live(rows, store.live)] if len(store.live) else rows
 
     def rows_between(self, store: Store, low: int, end: int) -> np.ndarray:
         return _live(store, (self.ids >= low) & (self.ids < end))

@@ -6,32 +6,66 @@ array takes time only for the rows picked.
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from adapter.index.ids import Labels, flagged
 from adapter.index.state import State
-from adapter.kernels.exact import Store
 from adapter.tables.store import live_flags, live_rows
 from adapter.validation import as_ids
 
+T = TypeVar("T")
+
 _LOGIC = {"IDSelectorAnd": np.logical_and, "IDSelectorOr": np.logical_or, "IDSelectorXOr": np.logical_xor}
-# An `IDSelectorBatch` can be neither read nor changed, so its rows are kept until the index changes.
-_batches: "weakref.WeakKeyDictionary[Any, tuple[Callable[[], Store | None], np.ndarray]]" = weakref.WeakKeyDictionary()
 
 
-def allowed_rows(state: State, params: Any, allowed: Any) -> np.ndarray | None:
-    """The rows that both `params.sel` and `allowed` pick, or None if neither is given."""
+class BatchCache:
+    """What each `IDSelectorBatch` picks. It can be neither read nor changed, so it is asked once for each state."""
+
+    def __init__(self) -> None:
+        self._picked: weakref.WeakKeyDictionary[Any, tuple[object, Any]] = weakref.WeakKeyDictionary()
+
+    def get(self, selector: Any, version: object, pick: Callable[[], T]) -> T:
+        """`pick()`, or its last result if `selector` is a batch and `version` is the same."""
+        if type(selector).__name__ != "IDSelectorBatch":
+            return pick()
+        kept = self._picked.get(selector)
+        if kept is None or kept[0] != version:
+            kept = self._picked[selector] = version, pick()
+        return kept[1]
+
+
+_batches = BatchCache()
+
+
+def selector_of(params: Any) -> Any:
+    """The selector of a `faiss.SearchParameters`, or None."""
     try:
-        selector = params._sp_field_refs["sel"]  # `params.sel` has lost its class
+        return params._sp_field_refs["sel"]  # `params.sel` has lost its class
     except (AttributeError, KeyError):
         if params is not None and not hasattr(params, "sel"):
             raise ValueError(
                 f"params must be faiss.SearchParameters, got {type(params).__name__}; pass ids as allowed="
             ) from None
-        selector = getattr(params, "sel", None)
-    if selector is None:
+        return getattr(params, "sel", None)
+
+
+def listed_ids(selector: Any) -> range | np.ndarray | None:
+    """The ids that a filter picks from any index, or None if it has to be asked about those of each."""
+    kind = type(selector).__name__
+    if kind == "IDSelectorRange":
+        return range(selector.imin, selector.imax)
+    if kind == "IDSelectorArray":
+        return _array(selector.ids, selector.n, np.int64)
+    if type(selector) is range and selector.step == 1:
+        return selector
+    return None if hasattr(selector, "is_member") else as_ids(selector)
+
+
+def allowed_rows(state: State, params: Any, allowed: Any) -> np.ndarray | None:
+    """The rows that both `params.sel` and `allowed` pick, or None if neither is given."""
+    if params is None or (selector := selector_of(params)) is None:
         return None if allowed is None else selected_rows(state, allowed)
     if allowed is None:
         return selected_rows(state, selector)
@@ -39,14 +73,12 @@ def allowed_rows(state: State, params: Any, allowed: Any) -> np.ndarray | None:
 
 
 def selected_rows(state: State, selector: Any) -> np.ndarray:
-    store, names, kind = state.store, state.names, type(selector).__name__
-    if kind == "IDSelectorRange":
-        return names.rows_between(store, selector.imin, selector.imax)
-    if not hasattr(selector, "is_member"):
-        return names.rows_among(store, as_ids(selector))
-    if kind == "IDSelectorArray":
-        return names.rows_among(store, _array(selector.ids, selector.n, np.int64))
-    if kind == "IDSelectorBitmap":
+    store, names, ids = state.store, state.names, listed_ids(selector)
+    if isinstance(ids, range):
+        return names.rows_between(store, ids.start, ids.stop)
+    if ids is not None:
+        return names.rows_among(store, ids)
+    if (kind := type(selector).__name__) == "IDSelectorBitmap":
         return names.rows_in_bitmap(store, _array(selector.bitmap, selector.n, np.uint8))
     if kind == "IDSelectorAll":
         return live_rows(store)
@@ -56,10 +88,9 @@ def selected_rows(state: State, selector: Any) -> np.ndarray:
         return flagged(_LOGIC[kind](*(_flags(state, _operand(selector, side)) for side in ("lhs", "rhs"))))
     if kind != "IDSelectorBatch":
         return _asked_rows(state, selector)
-    kept = _batches.get(selector)
-    if kept is None or kept[0]() is not store:
-        kept = _batches[selector] = weakref.ref(store), _batch_rows(state, selector)
-    return kept[1]
+    # An id map and its inner index share a store, and name its rows differently.
+    version = weakref.ref(store), weakref.ref(names)
+    return _batches.get(selector, version, lambda: _batch_rows(state, selector))
 
 
 def _flags(state: State, selector: Any) -> np.ndarray:

@@ -47,6 +47,33 @@ def test_a_selector_picks_the_ids_that_it_calls_members(selector, labelled, remo
     assert index.remove_ids(selector) == len(members)
 
 
+@pytest.mark.parametrize("spread", [1, 3, 2**50], ids=["consecutive", "dense", "sparse"])
+@pytest.mark.parametrize("repeats", [False, True])
+@pytest.mark.parametrize("n_allowed", [0, 9, 20, 900])
+def test_allowed_ids_in_any_order_pick_what_faiss_picks(spread, repeats, n_allowed):
+    rng, x = np.random.default_rng(n_allowed), vectors(2000)
+    ids = (rng.choice(2000, 2000, replace=repeats) * 2 - 1000) * spread
+    ours, theirs = plain(), faiss.IndexIDMap(faiss.IndexFlatIP(x.shape[1]))
+    for change in (
+        lambda index: index.add_with_ids(x[:1900], ids[:1900]),
+        lambda index: index.remove_ids(ids[5:40]),
+        lambda index: index.add_with_ids(x[1900:], ids[1900:]),
+    ):
+        assert change(ours) == change(theirs)
+        picked = ids[np.sort(rng.choice(2000, n_allowed, replace=False))]
+        unknown = np.r_[picked, picked[:3], -(2**63), 2**63 - 1, 1]
+        for allowed in picked, np.sort(picked), rng.permutation(picked), unknown, np.sort(unknown):
+            params = faiss.SearchParameters(sel=faiss.IDSelectorBatch(allowed))
+            expected = theirs.range_search(x[:1], -2, params=params)[2]
+            np.testing.assert_array_equal(ours.range_search(x[:1], -2, allowed=allowed)[2], expected)
+
+
+@pytest.mark.parametrize("allowed", [range(3, 9), range(3, 9, 2), range(9, 3), range(-5, 2**70)])
+def test_a_range_allows_its_members(allowed):
+    for ids in None, np.arange(80):
+        assert found(filled(plain(), XB, ids), allowed=allowed) == [id for id in range(80) if id in allowed]
+
+
 def test_a_callback_is_asked_about_each_id_and_may_fail():
     index = filled(plain(), XB, np.arange(80) * 2)
     thirtieths, failing = (faiss.PyCallbackIDSelector(f) for f in (lambda id: id % 60 == 0, lambda id: 1 / id))

@@ -1,0 +1,89 @@
+"""Kernels that find the rows of wanted ids, where NumPy's calls would take many times as long as the search.
+
+`ids` holds each row's id, `order` the rows sorted by id, and `ordered` their ids. Indices are cast to unsigned types,
+which spares Numba's test for negative ones.
+"""
+
+import numpy as np
+
+from adapter.kernels.jit import kernel
+
+
+@kernel
+def look_up_sorted(ordered: np.ndarray, order: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The rows of the ascending `wanted`, each once, by binary search."""
+    starts, count, end = np.searchsorted(ordered, wanted), 0, 0
+    ends = np.empty_like(starts)
+    for at in range(len(wanted)):
+        starts[at] = end = max(starts[at], end)
+        while end < len(ordered) and ordered[end] == wanted[at]:
+            end += 1
+        ends[at], count = end, count + end - starts[at]
+    rows = np.empty(count, np.int32)
+    for at in range(len(wanted)):
+        for place in range(starts[at], ends[at]):
+            rows[len(rows) - count], count = order[place], count - 1
+    return rows
+
+
+@kernel
+def match_dense(ids: np.ndarray, wanted: np.ndarray, low: int, marks: np.ndarray, rows: np.ndarray) -> int:
+    """List the rows of `wanted`, and return how many. `marks` has a zero for each value of `ids`, from `low` on."""
+    for at in range(len(wanted)):
+        place = np.uint64(wanted[at]) - np.uint64(low)
+        if place < np.uint64(len(marks)):
+            marks[place] = 1
+    count = 0
+    for row in range(len(ids)):
+        rows[np.uint64(count)] = row
+        count += marks[np.uint64(ids[row] - low)]
+    return count
+
+
+@kernel
+def match_in_order(ids: np.ndarray, wanted: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether `wanted` is a subsequence of `ids`. If so, `rows` starts with its places."""
+    row, spare = 0, len(ids) - len(wanted)
+    if spare < 0:
+        return False
+    for at in range(len(wanted)):
+        while ids[np.uint64(row)] != wanted[at]:
+            row += 1
+            if row - at > spare:
+                return False
+        rows[at], row = row, row + 1
+    return True
+
+
+@kernel
+def match_sorted(ordered: np.ndarray, order: np.ndarray, wanted: np.ndarray, flags: np.ndarray) -> bool:
+    """Flag the rows of `wanted` by merging. Return False, with only some flagged, if `wanted` does not ascend."""
+    place, last = 0, wanted[0]
+    for at in range(len(wanted)):
+        if wanted[at] < last:
+            return False
+        last = wanted[at]
+        while place < len(ordered) and ordered[np.uint64(place)] <= last:
+            flags[np.uint32(order[np.uint64(place)])] = ordered[np.uint64(place)] == last
+            place += 1
+    return True
+
+
+@kernel
+def list_flagged(flags: np.ndarray, rows: np.ndarray) -> int:
+    """List the rows that are flagged, and return how many."""
+    count = 0
+    for row in range(len(flags)):
+        rows[np.uint64(count)] = row
+        count += flags[row]
+    return count
+
+
+@kernel
+def keep_live(rows: np.ndarray, live: np.ndarray) -> int:
+    """Move the live `rows` to the front, and return how many. Rows past the bitmap `live` are live."""
+    count = 0
+    for at in range(len(rows)):
+        rows[np.uint64(count)] = row = rows[at]
+        count += row >> 3 >= len(live) or live[np.uint64(row >> 3)] >> (row & 7) & 1 != 0
+    return count
