@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from adapter.index.foreign import faiss_contents, is_faiss_index
 from adapter.index.ids import Labels
 from adapter.index.searching import search_among, search_range
 from adapter.index.selectors import allowed_rows, selected_rows
@@ -19,6 +20,7 @@ from adapter.validation import (
     as_new_ids,
     as_output,
     as_radius,
+    as_reconstructed,
     as_rows,
     check_id_kind,
     check_total,
@@ -70,7 +72,7 @@ class Index(Settings):
         self._checked_vectors(x, False)
 
     def add(self, x: Any) -> None:
-        """Store the vectors `x`. Their ids are their positions."""
+        """Store the vectors `x`. Their ids are their positions or, with `stable_ids`, count on from `ntotal`."""
         self._add(self._checked_vectors(x, False), None)
 
     def add_with_ids(self, x: Any, ids: Any) -> None:
@@ -82,8 +84,15 @@ class Index(Settings):
         with self._lock:
             self._state = self._with(x, ids)
 
+    def _state_to_change(self) -> State:
+        if self._id_map and self._id_map() is not None:
+            raise RuntimeError("this index is inside an IndexIDMap, which holds its ids: add and remove through that")
+        return self._state
+
     def _with(self, x: np.ndarray, ids: np.ndarray | None) -> State:
-        state = self._state
+        state = self._state_to_change()
+        if ids is None and self._stable_ids:
+            ids = state.ntotal + np.arange(len(x))
         if state.ntotal:
             check_id_kind(isinstance(state.names, Labels), ids is not None)
         check_total(state.ntotal + len(x))
@@ -105,7 +114,7 @@ class Index(Settings):
         return D, I
 
     def search(
-        self, x: Any, k: int, *, params: Any = None, D: Any = None, I: Any = None, allowed: Any = None
+        self, x: Any, k: int, D: Any = None, I: Any = None, *, params: Any = None, allowed: Any = None
     ) -> tuple[Any, Any]:
         """The `k` best vectors for each query: float32 scores `D` and int64 ids `I`, (n, k), best first.
 
@@ -123,7 +132,7 @@ class Index(Settings):
         return self.search(x, k, I=labels)[1]
 
     def search_and_reconstruct(
-        self, x: Any, k: int, *, params: Any = None, D: Any = None, I: Any = None, R: Any = None, allowed: Any = None
+        self, x: Any, k: int, D: Any = None, I: Any = None, R: Any = None, *, params: Any = None, allowed: Any = None
     ) -> tuple[Any, Any, Any]:
         """As `search`, with the vectors too: float32 (n, k, d), NaN where the id is -1."""
         state = self._state
@@ -168,10 +177,10 @@ class Index(Settings):
         store, names, _, _ = self._state
         usual = x is None and isinstance(key, (int, np.int64)) and -(2**63) <= key < 2**63
         if usual and (row := names.last_row(store, int(key))) >= 0:
-            return self._from_stored(vectors(store, np.array([row])))[0]
+            return as_reconstructed(0, self._from_stored(vectors(store, np.array([row])))[0], None)
         if len(ids := as_ids(key, "key")) != 1:
             raise ValueError(f"key must be one id, got {len(ids)}; use reconstruct_batch")
-        return as_output(key, x=(self.reconstruct_batch(ids)[0], x))[0]
+        return as_reconstructed(key, self.reconstruct_batch(ids)[0], x)
 
     def reconstruct_n(self, n0: int = 0, ni: int = -1, x: Any = None) -> Any:
         """The `ni` stored vectors with ids from `n0` on; by default as many as there are from there."""
@@ -179,7 +188,7 @@ class Index(Settings):
         ni = self.ntotal - n0 if ni == -1 else ni
         if not 0 <= ni <= self.ntotal:
             raise RuntimeError(f"cannot reconstruct {ni} vectors from key {n0} among {self.ntotal:,}")
-        return self.reconstruct_batch(n0 + np.arange(ni), x)
+        return as_reconstructed(n0, self.reconstruct_batch(n0 + np.arange(ni)), x)
 
     def remove_ids(self, x: Any) -> int:
         """Remove the vectors that an array of ids or a `faiss.IDSelector` picks, and return how many.
@@ -187,7 +196,7 @@ class Index(Settings):
         After `add`, later ids shift down to close the gaps. After `add_with_ids`, ids stay.
         """
         with self._lock:
-            if len(rows := selected_rows(self._state, x)):
+            if len(rows := selected_rows(self._state_to_change(), x)):
                 self._state = without_rows(self._state, rows, self._recipe)
         return len(rows)
 
@@ -205,34 +214,72 @@ class Index(Settings):
         rows = live_rows(store)
         return vectors(store, rows), names.ids[rows] if isinstance(names, Labels) else None
 
-    def _ids(self) -> np.ndarray:
-        """The id of each stored vector, in order."""
+    @property
+    def ids(self) -> np.ndarray:
+        """A copy of the id of each stored vector, in the order of adding: (ntotal,) int64."""
         store, names, *_ = self._state
         return names.of_rows(live_rows(store).astype(np.int64))
 
-    def check_compatible_for_merge(self, other: Any) -> None:
-        """Raise a `RuntimeError` that says why, if `merge_from(other)` would."""
-        if not isinstance(other, Index) or other is self:
-            raise RuntimeError(f"can only merge from another lsh-adapter index (see from_faiss), got {other!r}")
-        for name in "d", "metric_type", "normalize":
+    def _ids(self) -> np.ndarray:
+        return self.ids
+
+    @property
+    def id_map(self) -> Any:
+        """`ids` as `faiss.IndexIDMap` holds them, for `faiss.vector_to_array`."""
+        if self.ntotal and not isinstance(self._state.names, Labels):
+            raise AttributeError("this index has no id_map: its ids are positions")
+        try:
+            import faiss
+        except ImportError:
+            raise AttributeError("id_map needs FAISS: use index.ids") from None
+        faiss.copy_array_to_vector(self.ids, ids := faiss.Int64Vector())
+        return ids
+
+    def _mergeable(self, other: Any) -> Any:
+        """`other` or, of an `IndexIDMap` around one of our indexes, what answers in its ids."""
+        other = getattr(other, "_by_id", other)
+        ours = isinstance(other, Index)
+        if other._lock is self._lock if ours else not is_faiss_index(other):
+            raise RuntimeError(f"can only merge from another index, of lsh-adapter or of FAISS, got {other!r}")
+        for name in ("d", "metric_type", "normalize") if ours else ("d", "metric_type"):
             if getattr(self, name) != getattr(other, name):
                 raise RuntimeError(
                     f"cannot merge: {name} is {getattr(self, name)} here and {getattr(other, name)} there"
                 )
-        if self._stored_like() != other._stored_like():
+        if ours and self._stored_like() != other._stored_like():
             raise RuntimeError("cannot merge: with rescore=False, both indexes need the same mask")
+        return other
 
-    def merge_from(self, other: "Index", add_id: int = 0) -> None:
-        """Move all of `other`'s vectors into this index. `add_id` is added to ids from `add_with_ids`."""
-        self.check_compatible_for_merge(other)
-        add_id = whole_number(add_id, "add_id", -(2**63), 2**63 - 1)
-        first, second = sorted((self, other), key=id)  # one order, so that opposite merges cannot deadlock
-        with first._lock, second._lock:
+    def _foreign_contents(self, other: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        try:
+            return faiss_contents(other, self._normalize)
+        except TypeError as error:
+            raise RuntimeError(f"cannot merge: {error}") from None
+
+    def check_compatible_for_merge(self, other: Any) -> None:
+        """Raise a `RuntimeError` that says why, if `other` is not an index whose vectors suit this one."""
+        if not isinstance(other := self._mergeable(other), Index):
+            self._foreign_contents(other)
+
+    def _merged(self, x: np.ndarray, ids: np.ndarray | None, add_id: int) -> State:
+        if ids is None and add_id:
+            raise RuntimeError("add_id needs vectors added with add_with_ids: these are numbered by position")
+        return self._with(x, None if ids is None else _shifted(ids, add_id))
+
+    def merge_from(self, other: Any, add_id: int = 0) -> None:
+        """Move all the vectors of `other`, our index or FAISS's, here. `add_id` is added to ids that were given."""
+        other, add_id = self._mergeable(other), whole_number(add_id, "add_id", -(2**63), 2**63 - 1)
+        if not isinstance(other, Index):
+            x, ids = self._foreign_contents(other)
+            if len(x := self._checked_vectors(x, False)):
+                with self._lock:
+                    self._state = self._merged(x, ids, add_id)
+                other.reset()
+            return
+        first, second = sorted((self._lock, other._lock), key=id)  # one order, so opposite merges cannot deadlock
+        with first, second:
             if other.ntotal:
-                (x, ids), empty = other._contents(), other._empty_state()
-                if ids is None and add_id:
-                    raise RuntimeError("add_id needs vectors added with add_with_ids: these are numbered by position")
-                self._state, other._state = (self._with(x, None if ids is None else _shifted(ids, add_id)), empty)
+                self._state, other._state = self._merged(*other._contents(), add_id), other._empty_state()
 
     def __reduce__(self) -> tuple[Any, ...]:
         from adapter.storage.index_files import pickled

@@ -2,11 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
 from adapter.index.base import Index
-from adapter.index.settings import METRIC_INNER_PRODUCT
-from adapter.validation import MAX_D, whole_number
 
 
 class IndexHyperplaneLSH(Index):
@@ -23,39 +19,10 @@ class IndexHyperplaneLSH(Index):
         planes: "fitted" to the data, or "gaussian" for textbook LSH, to which `recall` does not apply.
         seed: Decides the planes.
         storage: "float32", "float16" or "int8". Scores and `recall` refer to the vectors as stored.
+        stable_ids: `add` gives ids from `ntotal` on, which removal does not shift, as in FAISS's IVF indexes.
     """
 
     __slots__ = ()
-
-    def __init__(
-        self,
-        d: int,
-        metric: int = METRIC_INNER_PRODUCT,
-        *,
-        recall: float = 0.99,
-        normalize: bool = False,
-        n_tables: int | None = None,
-        n_bits: int | None = None,
-        n_probes: int | None = None,
-        planes: str = "fitted",
-        seed: int = 0,
-        storage: str = "float32",
-    ) -> None:
-        d = whole_number(d, "d", 1, MAX_D)
-        super().__init__(
-            d,
-            d,
-            np.arange(d),
-            metric,
-            recall=recall,
-            normalize=normalize,
-            n_tables=n_tables,
-            n_bits=n_bits,
-            n_probes=n_probes,
-            planes=planes,
-            seed=seed,
-            storage=storage,
-        )
 
     def _arguments(self) -> dict[str, Any]:
         return {"d": self.d, **self._options()}

@@ -31,9 +31,7 @@ class IndexMaskedLSH(Index):
                 f"mask must be a DimensionMask, got {type(mask).__name__}; IndexHyperplaneLSH takes a width"
             )
         self._mask, self._rescore = mask, one_of(rescore, "rescore", (False, True))
-        d = whole_number(mask.d_in, "the mask's d_in", 1, MAX_D)
-        stored_d, kept = (d, mask.kept) if rescore else (mask.d_out, np.arange(mask.d_out))
-        super().__init__(d, stored_d, kept, metric, **options)
+        super().__init__(whole_number(mask.d_in, "the mask's d_in", 1, MAX_D), metric, **options)
         if mask.folded and not rescore and self.metric_type == METRIC_L2:
             raise ValueError("a folded mask preserves inner products, not distances: with METRIC_L2 use rescore=True")
 
@@ -45,6 +43,10 @@ class IndexMaskedLSH(Index):
     def rescore(self) -> bool:
         """Whether whole vectors are stored and scored."""
         return self._rescore
+
+    def _dimensions(self) -> tuple[int, np.ndarray]:
+        mask = self._mask
+        return (mask.d_in, mask.kept) if self._rescore else (mask.d_out, np.arange(mask.d_out))
 
     def _arguments(self) -> dict[str, Any]:
         return {"mask": self._mask, "rescore": self._rescore, **self._options()}

@@ -11,7 +11,7 @@ import numpy as np
 from adapter.index.state import State, fresh_state
 from adapter.tables.recipe import MAX_BITS, MAX_PROBES, MAX_TABLES, Effort, Recipe
 from adapter.tables.store import ITEM_SIZES, empty_store
-from adapter.validation import one_of, whole_number
+from adapter.validation import MAX_D, one_of, whole_number
 
 METRIC_INNER_PRODUCT = 0
 METRIC_L2 = 1
@@ -36,14 +36,24 @@ def _optional(value: Any, name: str, high: int) -> int | None:
 class Settings:
     """An index's options and state. Slots make a misspelt attribute an error, as in FAISS."""
 
-    __slots__ = ("__weakref__", "_d", "_effort", "_lock", "_normalize", "_recipe", "_state", "metadata", "verbose")
+    __slots__ = (
+        "__weakref__",
+        "_d",
+        "_effort",
+        "_id_map",
+        "_lock",
+        "_normalize",
+        "_recipe",
+        "_stable_ids",
+        "_state",
+        "metadata",
+        "verbose",
+    )
 
     def __init__(
         self,
         d: int,
-        stored_d: int,
-        kept: np.ndarray,
-        metric: int,
+        metric: int = METRIC_INNER_PRODUCT,
         *,
         recall: float = 0.99,
         normalize: bool = False,
@@ -53,8 +63,12 @@ class Settings:
         planes: str = "fitted",
         seed: int = 0,
         storage: str = "float32",
+        stable_ids: bool = False,
     ) -> None:
-        self._d = d
+        self._d = whole_number(d, "d", 1, MAX_D)
+        stored_d, kept = self._dimensions()
+        self._stable_ids = one_of(stable_ids, "stable_ids", (False, True))
+        self._id_map: weakref.ref[Any] | None = None  # the `IdMap` around this index, which alone may change it
         self._normalize = one_of(normalize, "normalize", (False, True))
         self._recipe = Recipe(
             one_of(planes, "planes", ("fitted", "gaussian")),
@@ -73,6 +87,10 @@ class Settings:
         self.verbose = False  # FAISS code sets it; nothing is printed
         self.metadata: dict[str, Any] = {}  # the user's own JSON values, saved with the index
 
+    def _dimensions(self) -> tuple[int, np.ndarray]:
+        """The width of a stored vector, and which of its dimensions the tables see."""
+        return self._d, np.arange(self._d)
+
     def _options(self) -> dict[str, Any]:
         """The constructor's keyword arguments for an empty index like this one."""
         recipe, itemsize = self._recipe, self._state.store.itemsize
@@ -86,6 +104,7 @@ class Settings:
             "planes": recipe.planes,
             "seed": recipe.seed,
             "storage": next(name for name, size in ITEM_SIZES.items() if size == itemsize),
+            "stable_ids": self._stable_ids,
         }
 
     @property

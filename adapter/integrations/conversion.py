@@ -1,59 +1,40 @@
 """Copy the contents of a FAISS index into one of ours, and back."""
 
+import copy
 from typing import Any
 
 import numpy as np
 
 from adapter.index.base import Index
+from adapter.index.foreign import faiss_contents, is_faiss_index, only_normalizes, transforms
 from adapter.index.hyperplane import IndexHyperplaneLSH
 from adapter.index.masked import IndexMaskedLSH
 from adapter.index.settings import METRIC_L2
+from adapter.integrations.patching import is_patched
 from adapter.mask import DimensionMask
 
-_FLAT = ("IndexFlat", "IndexFlatIP", "IndexFlatL2")
-_LOSSLESS = (*_FLAT, "IndexHNSWFlat", "IndexIVFFlat", "IndexRefineFlat")
 _UNIT = 0.02  # how far from 1 the squared length of a stored unit vector can be
-
-
-def _contents(index: Any) -> tuple[np.ndarray, np.ndarray | None]:
-    """The vectors of a FAISS index, and their ids unless those are their positions."""
-    import faiss
-    from faiss.contrib.inspect_tools import get_invlist
-
-    if (kind := type(index).__name__) not in _LOSSLESS:
-        raise TypeError(
-            f"cannot take the original vectors from a faiss.{kind}, only from {', '.join(_LOSSLESS)}: "
-            "add them to a new index"
-        )
-    if not index.ntotal:
-        return np.empty((0, index.d), np.float32), None
-    if kind in _FLAT:
-        return faiss.rev_swig_ptr(index.get_xb(), index.ntotal * index.d).reshape(-1, index.d), None
-    if kind == "IndexIVFFlat":
-        lists = (get_invlist(index.invlists, cell) for cell in range(index.nlist))
-        ids, codes = map(np.concatenate, zip(*lists, strict=True))
-        order = np.argsort(ids, kind="stable")
-        return codes.view(np.float32)[order], ids[order]
-    return index.reconstruct_n(0, index.ntotal), None
 
 
 def _converted(index: Any, ids: np.ndarray | None, mask: DimensionMask | None, options: dict[str, Any]) -> Any:
     import faiss
 
-    from adapter.integrations.wrappers import IndexPreTransform, transforms
+    from adapter.integrations.wrappers import CLASSES, IndexPreTransform
 
     index = faiss.downcast_index(index)
     if isinstance(index, faiss.IndexIDMap):
-        return _converted(index.index, faiss.vector_to_array(index.id_map), mask, options)
+        inner = _converted(index.index, faiss.vector_to_array(index.id_map), mask, options)
+        return CLASSES[type(index).__name__].around(inner, {}) if is_patched() else inner
     if isinstance(index, faiss.IndexPreTransform):
-        chain = transforms(index)
-        if [getattr(step, "norm", None) for step in chain] == [2]:
+        if only_normalizes(index):
             return _converted(index.index, ids, mask, {"normalize": True, **options})
         wrapper = IndexPreTransform(_converted(index.index, ids, mask, options))
-        for step in reversed(chain):
+        for step in reversed(transforms(index)):
             wrapper.prepend_transform(step)
         return wrapper.around(wrapper.index, wrapper.description())  # with transforms of its own
-    x, own_ids = _contents(index)
+    x, own_ids = faiss_contents(index)
+    if ids is None and isinstance(index, faiss.IndexIVF):
+        options = {"stable_ids": True, **options}
     if mask is None:
         ours: Index = IndexHyperplaneLSH(index.d, index.metric_type, **options)
     else:
@@ -73,11 +54,10 @@ def from_faiss(index: Any, mask: DimensionMask | None = None, **options: Any) ->
     """An index with the vectors, ids and metric of a FAISS index, which stays as it is.
 
     `index` must hold its vectors uncompressed, alone or behind an `IndexIDMap` or `IndexPreTransform`.
-    With `mask` the result is an `IndexMaskedLSH`. `options` are the constructor's.
+    With `mask` the result is an `IndexMaskedLSH`. `options` are the constructor's. Under `patch_faiss`, an
+    `IndexIDMap` stays one, around our index. Otherwise our index holds the ids itself.
     """
-    import faiss
-
-    if not isinstance(index, faiss.Index) or not hasattr(index, "this"):
+    if not is_faiss_index(index):
         raise TypeError(f"index must be a FAISS index, got {type(index).__module__}.{type(index).__name__}")
     return _converted(index, None, mask, options)
 
@@ -87,6 +67,7 @@ def to_faiss(index: Any) -> Any:
     import faiss
 
     if hasattr(index, "around_faiss"):
+        index = copy.copy(index)  # no other thread changes the copy between two readings
         return index.around_faiss(to_faiss(index.index))
     if not isinstance(index, Index):
         raise TypeError(f"index must be an lsh-adapter index, got {type(index).__name__}")

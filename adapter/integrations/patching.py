@@ -3,6 +3,8 @@
 import functools
 import io
 import os
+import re
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -12,11 +14,13 @@ import numpy as np
 
 from adapter import storage
 from adapter.index.base import Index
+from adapter.threads import MAX_THREADS, set_num_threads
 
 _lock = threading.Lock()
 _patches: set["Patch"] = set()
 _originals: list[tuple[Any, str, Any]] = []
 _START = 4  # bytes that tell the formats apart
+_UNKNOWN_START = re.compile(r"Index type 0x([0-9a-f]{8})")  # how FAISS reports those bytes
 
 
 def _is_ours(index: Any) -> bool:
@@ -60,18 +64,23 @@ def _write_index(original: Callable[..., Any], index: Any, file: Any, *flags: in
     return storage.write_index(index, _Stream(file) if isinstance(file, faiss.IOWriter) else file)  # type: ignore[arg-type]
 
 
+def _read_stream(original: Callable[..., Any], reader: Any, *flags: int) -> Any:
+    """FAISS reads first, since a reader cannot be rewound and FAISS maps a file only through its own readers."""
+    try:
+        return original(reader, *flags)
+    except RuntimeError as error:
+        unknown = _UNKNOWN_START.search(str(error))
+        if not unknown or not _starts_ours(start := int(unknown[1], 16).to_bytes(_START, sys.byteorder)):
+            raise
+    return storage.read_index(_Stream(reader, start))  # type: ignore[arg-type]
+
+
 def _read_index(original: Callable[..., Any], file: Any, *flags: int) -> Any:
     import faiss
 
     if isinstance(file, faiss.IOReader):
-        stream: Any = _Stream(file, start := file.read_bytes(_START))  # type: ignore[attr-defined]
-        if _starts_ours(start):
-            return storage.read_index(stream)
-        if isinstance(file, faiss.VectorIOReader):
-            file.rp -= len(start)  # type: ignore[attr-defined]
-        else:
-            file = faiss.PyCallbackIOReader(stream.read)  # type: ignore[attr-defined]
-    elif isinstance(file, str | os.PathLike) and os.access(file, os.R_OK) and Path(file).is_file():
+        return _read_stream(original, file, *flags)
+    if isinstance(file, str | os.PathLike) and os.access(file, os.R_OK) and Path(file).is_file():
         with Path(file).open("rb") as opened:
             if _starts_ours(opened.read(_START)):
                 return storage.read_index(file, *flags)
@@ -86,6 +95,11 @@ def _downcast_index(original: Callable[..., Any], index: Any) -> Any:
     return index if _is_ours(index) else original(index)
 
 
+def _omp_set_num_threads(original: Callable[..., Any], num_threads: int) -> None:
+    original(num_threads)
+    set_num_threads(min(max(num_threads, 1), MAX_THREADS))
+
+
 def _construct(original: Callable[..., Any], self: Any, *arguments: Any) -> None:
     """Only constructors are patched, so FAISS's classes stay what `isinstance` and pickles know."""
     from adapter.integrations.wrappers import CLASSES
@@ -98,7 +112,9 @@ def _construct(original: Callable[..., Any], self: Any, *arguments: Any) -> None
 
 def _replace(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     _originals.append((owner, name, original := getattr(owner, name)))
-    setattr(owner, name, functools.wraps(original)(lambda *arguments: replacement(original, *arguments)))
+    setattr(
+        owner, name, functools.wraps(original)(lambda *arguments, **named: replacement(original, *arguments, **named))
+    )
 
 
 class Patch:
@@ -118,11 +134,16 @@ class Patch:
         self.undo()
 
 
+def is_patched() -> bool:
+    return bool(_patches)
+
+
 def patch_faiss() -> Patch:
     """Make FAISS accept our indexes, until `undo()` is called on the result or its `with` block ends.
 
     This covers `write_index`, `read_index`, `serialize_index`, `deserialize_index`, `clone_index`,
     `downcast_index`, `IndexIDMap`, `IndexIDMap2` and `IndexPreTransform`. Real indexes are as before.
+    `omp_set_num_threads` also sets our number of threads.
     """
     import faiss
 
@@ -130,7 +151,7 @@ def patch_faiss() -> Patch:
 
     with _lock:
         if not _patches:
-            for function in _write_index, _read_index, _clone_index, _downcast_index:
+            for function in _write_index, _read_index, _clone_index, _downcast_index, _omp_set_num_threads:
                 _replace(faiss, function.__name__[1:], function)  # serialize_index calls these
             for name in CLASSES:
                 _replace(getattr(faiss, name), "__init__", _construct)

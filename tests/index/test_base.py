@@ -102,13 +102,62 @@ def test_a_bad_merge_is_a_runtime_error_that_loses_nothing():
         (filled(plain(d=4), XB[:2, :4]), "d is 32 here and 4 there"),
         (filled(plain(), XB[:2], [8, 9]), "cannot mix"),
         (filled(masked(rescore=False), XB[:2]), "same mask"),
-        (oracle(XB[:2]), "from_faiss"),
+        (oracle(XB[:2], metric=L2), "metric_type"),
+        (oracle(XB[:2], np.array([8, 9])), "cannot mix"),
+        (filled(faiss.index_factory(D, "SQfp16", IP), XB[:2]), "original vectors from a faiss.IndexScalarQuantizer"),
+        (filled(faiss.index_factory(D, "L2norm,Flat", IP), XB[:2]), "faiss.IndexPreTransform"),
     ]:
         with pytest.raises(RuntimeError, match=cause):
             index.merge_from(other)
         assert (index.ntotal, other.ntotal) == (5, 2)
     with pytest.raises(RuntimeError, match="another"):
         index.merge_from(index)
+
+
+@both
+@pytest.mark.parametrize(("ids", "add_id"), [(None, 0), (np.arange(HASHED) * 2, 1)])
+def test_merge_from_takes_an_index_of_faiss(make, ids, add_id):
+    first, second = ((XB[s], None if ids is None else ids[s]) for s in (slice(300), slice(300, None)))
+    ours, theirs = filled(make(recall=1), *first), oracle(*first)
+    for index in ours, theirs:
+        index.check_compatible_for_merge(other := oracle(*second))
+        index.merge_from(other, add_id)
+        assert (index.ntotal, other.ntotal) == (HASHED, 0)
+    assert_same_results(ours.search(XQ, 5), theirs.search(XQ, 5))
+
+
+@pytest.mark.parametrize("recipe", ["Flat", "HNSW8", "L2norm,Flat"])
+def test_vectors_merged_from_faiss_are_scaled_and_masked_as_if_added(recipe):
+    merged, added = (masked(rescore=False, normalize=True) for _ in range(2))
+    merged.merge_from(filled(faiss.index_factory(D, recipe, IP), 3 * XB[:50]))
+    assert_same_results(merged.search(XQ, 5), filled(added, 3 * XB[:50]).search(XQ, 5))
+
+
+def test_a_merge_of_vectors_that_cannot_be_scored_leaves_them_with_faiss():
+    index, other = plain(), oracle(np.full((2, D), np.nan, np.float32))
+    with pytest.raises(ValueError, match="NaN"):
+        index.merge_from(other)
+    assert (index.ntotal, other.ntotal) == (0, 2)
+
+
+@both
+def test_an_index_lists_its_ids_as_an_id_map_does(make):
+    ids = np.array([2, 0, 1, 7, 0])
+    ours, theirs, by_position = filled(make(), XB[:5], ids), oracle(XB[:5], ids), filled(make(), XB[:5])
+    for index in ours, theirs, by_position:
+        index.remove_ids(np.array([1]))
+    ours.ids[:] = 9
+    assert_identical([ours.ids, faiss.vector_to_array(ours.id_map)], [faiss.vector_to_array(theirs.id_map)] * 2)
+    assert (by_position.ids.tolist(), hasattr(by_position, "id_map"), make().ids.size) == ([0, 1, 2, 3], False, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, object])
+def test_ids_and_vectors_as_pandas_gives_them_are_taken_as_by_faiss(dtype):
+    x, ids = XB[:50].astype(object), (np.arange(50) * 3).astype(dtype)
+    ours, theirs = filled(plain(), x, ids), oracle(x, ids)
+    assert ours.remove_ids(ids[:9]) == theirs.remove_ids(ids[:9]) == 9
+    assert_same_results(ours.search(x, 5), theirs.search(x, 5))
+    assert_identical([ours.reconstruct_batch(ids[9:])], [theirs.reconstruct_batch(ids[9:])])
 
 
 @both

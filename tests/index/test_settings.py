@@ -36,7 +36,7 @@ def test_setting_recall_clears_n_probes(make):
     [
         *[("recall", value) for value in (0, 95, np.nan, "high", True)],
         *[("metric", 2), ("n_tables", 0), ("n_bits", 65), ("n_probes", 1.5), ("seed", -1)],
-        *[("planes", "random"), ("storage", "float64"), ("normalize", "yes")],
+        *[("planes", "random"), ("storage", "float64"), ("normalize", "yes"), ("stable_ids", "yes")],
     ],
 )
 def test_a_bad_option_is_refused_by_name_and_value(make, name, value):

@@ -1,4 +1,6 @@
 import gc
+import io
+import pickle
 
 import faiss
 import numpy as np
@@ -48,6 +50,23 @@ def test_transforms_come_along_and_outlive_their_source(recipe):
     del index
     gc.collect()
     assert_same_results(back.search(2 * XQ, 5), expected)
+
+
+def saved(index):
+    adapter.write_index(index, file := io.BytesIO())
+    return adapter.read_index(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.parametrize("again", [lambda i: i, saved, adapter.clone_index, lambda i: pickle.loads(pickle.dumps(i))])
+@pytest.mark.parametrize(("n", "ids"), [(0, None), (100, None), (100, IDS[:100])])
+@pytest.mark.parametrize("recipe", ["IVF1,Flat", "RR32,IVF1,Flat"])
+def test_a_converted_ivf_index_numbers_new_vectors_as_the_original_does(recipe, n, ids, again):
+    (theirs := faiss.index_factory(D, recipe)).train(XB)
+    ours = again(adapter.from_faiss(filled(theirs, XB[:n], ids)))
+    for index in ours, theirs:
+        filled(index, XB[100:150]).remove_ids(np.array([3, 110]))
+        filled(filled(index, XB[150:160], IDS[150:160]), XB[160:200])
+    assert_same_results(ours.search(XB[:200], 3), theirs.search(XB[:200], 3))
 
 
 def test_an_empty_index_goes_there_and_back():

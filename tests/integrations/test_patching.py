@@ -22,7 +22,13 @@ def through_callbacks(index, _):
     return faiss.read_index(faiss.BufferedIOReader(faiss.PyCallbackIOReader(file.read)))
 
 
+def through_a_file_reader(index, path):
+    faiss.write_index(index, str(path))
+    return faiss.read_index(faiss.FileIOReader(str(path)), faiss.IO_FLAG_MMAP)
+
+
 WAYS = {
+    "file reader": through_a_file_reader,
     "path": through_a_path,
     "mapped": lambda index, path: through_a_path(index, path, faiss.IO_FLAG_MMAP_IFC),
     "callbacks": through_callbacks,
@@ -65,6 +71,31 @@ def test_a_real_index_is_written_and_refused_as_before(tmp_path):
                 faiss.read_index(str(tmp_path / name))
         with pytest.raises(adapter.IndexFileError, match="ends too soon"):
             faiss.deserialize_index(faiss.serialize_index(plain())[:-1])
+
+
+def test_a_real_ivf_index_is_mapped_through_a_reader_as_before(tmp_path):
+    (ivf := faiss.index_factory(32, "IVF4,Flat")).train(XB)
+    before = through_a_file_reader(filled(ivf, XB), tmp_path / "before")
+    with adapter.patch_faiss():
+        after = through_a_file_reader(ivf, tmp_path / "after")
+        with pytest.raises(RuntimeError, match="not recognized"):
+            faiss.deserialize_index(np.frombuffer(b"no index at all", np.uint8))
+    assert {type(faiss.downcast_InvertedLists(i.invlists)) for i in (before, after)} == {faiss.OnDiskInvertedLists}
+    assert_identical(after.search(XQ, 5), before.search(XQ, 5))
+
+
+def test_the_number_of_threads_follows_that_of_faiss_while_it_is_patched():
+    theirs, ours = faiss.omp_get_max_threads(), adapter.get_num_threads()
+    try:
+        with adapter.patch_faiss():
+            for n in 3, 1:
+                faiss.omp_set_num_threads(n)
+                assert adapter.get_num_threads() == faiss.omp_get_max_threads() == n
+        faiss.omp_set_num_threads(2)
+        assert adapter.get_num_threads() == 1
+    finally:
+        faiss.omp_set_num_threads(theirs)
+        adapter.set_num_threads(ours)
 
 
 def test_indexes_of_both_kinds_share_a_stream():

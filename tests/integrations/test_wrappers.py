@@ -1,11 +1,24 @@
 import copy
+import pickle
 
 import faiss
 import numpy as np
 import pytest
 
 import adapter
-from tests.index.support import HASHED, L2, D, assert_same_results, filled, flat, pairs, plain, vectors
+from tests.index.support import (
+    HASHED,
+    L2,
+    D,
+    assert_identical,
+    assert_same_results,
+    filled,
+    flat,
+    masked,
+    pairs,
+    plain,
+    vectors,
+)
 
 XB, XQ, IDS = vectors(HASHED), vectors(30, seed=1), np.arange(HASHED) * 3 + 1
 
@@ -33,6 +46,80 @@ def test_an_id_map_behaves_as_around_a_flat_index(cls):
             index.recal = 1
     assert (ours.index, inner.recall) == (inner, 1)
     np.testing.assert_array_equal(faiss.vector_to_array(ours.id_map), faiss.vector_to_array(theirs.id_map))
+    assert_same_results(ours.search(XQ, 5), theirs.search(XQ, 5))
+
+
+def reversing(index):
+    order = np.arange(D, dtype=np.int32)[::-1].copy()
+    return faiss.IndexPreTransform(faiss.RemapDimensionsTransform(D, D, faiss.swig_ptr(order)), index)
+
+
+def rotating(index):
+    (rotation := faiss.RandomRotationMatrix(D, D)).init(1)
+    return faiss.IndexPreTransform(rotation, index)
+
+
+COPIES = {
+    "itself": lambda index: index,
+    "saved": lambda index: faiss.deserialize_index(faiss.serialize_index(index)),
+    "pickled": lambda index: pickle.loads(pickle.dumps(index)),
+    "cloned": lambda index: faiss.clone_index(index),
+    "there and back": lambda index: adapter.from_faiss(adapter.to_faiss(index), recall=1),
+}
+
+
+@pytest.mark.parametrize("way", COPIES)
+@pytest.mark.parametrize("between", [lambda index: index, reversing], ids=["directly", "behind a transform"])
+@pytest.mark.parametrize("make", [plain, masked])
+def test_the_inner_index_of_an_id_map_answers_in_positions(make, between, way):
+    ids = np.random.default_rng(0).permutation(HASHED)
+    ours, theirs = (faiss.IndexIDMap2(between(index)) for index in (make(recall=1), flat()))
+    params = faiss.SearchParameters(sel=faiss.IDSelectorBatch(np.arange(900)))
+    for change in (
+        lambda index: index.add_with_ids(XB[:3], ids[:3]),
+        lambda index: index.add_with_ids(XB[3:-9], ids[3:-9]),
+        lambda index: index.remove_ids(ids[1:20]),
+        lambda index: index.add_with_ids(XB[-9:], ids[-9:]),
+        lambda index: index.remove_ids(ids[100:900]),
+    ):
+        assert change(ours) == change(theirs)
+        ours = COPIES[way](ours)
+        assert_identical(
+            *([faiss.vector_to_array(i.id_map), i.index.reconstruct_n(0, i.ntotal)] for i in (ours, theirs))
+        )
+        for a, b in (ours, theirs), (ours.index, theirs.index), (COPIES[way](ours.index), theirs.index):
+            assert_same_results(a.search(XQ, 3), b.search(XQ, 3))
+            assert_same_results(a.search(XQ, 3, params=params), b.search(XQ, 3, params=params))
+
+
+def test_the_inner_index_is_changed_only_through_its_id_map():
+    wrapper = filled(faiss.IndexIDMap(inner := plain()), XB[:3], [2, 0, 1])
+    for change in lambda: inner.add(XB), lambda: inner.remove_ids([0]), lambda: inner.add_with_ids(XB, IDS):
+        with pytest.raises(RuntimeError, match="inside an IndexIDMap"):
+            change()
+    with pytest.raises(RuntimeError, match="another index"):
+        inner.merge_from(wrapper)
+    assert (wrapper.ids.tolist(), inner.ids.tolist()) == ([2, 0, 1], [0, 1, 2])
+    assert filled(copy.copy(inner), XB[:1]).ntotal == 4
+    del wrapper
+    assert filled(inner, XB[:1]).ids.tolist() == [0, 1, 2, 3]
+
+
+def test_an_id_map_takes_over_the_ids_of_a_filled_index_and_gives_them_to_a_merge():
+    wrapper, bare = faiss.IndexIDMap2(filled(plain(), XB[:3], [2, 0, 1])), plain()
+    assert (wrapper.assign(XB[0]), wrapper.index.assign(XB[0])) == (2, 0)
+    bare.merge_from(wrapper)
+    assert (bare.ids.tolist(), wrapper.ntotal) == ([2, 0, 1], 0)
+    with pytest.raises(RuntimeError, match="need ids"):
+        wrapper.merge_from(filled(flat(), XB[:1]))
+
+
+@pytest.mark.parametrize(("wrap", "ids"), [(faiss.IndexIDMap, IDS[:200]), (rotating, None)])
+def test_a_wrapper_merges_from_its_namesake_in_faiss(wrap, ids):
+    ours, theirs = wrap(plain()), wrap(flat())
+    for index in ours, theirs:
+        index.merge_from(other := filled(wrap(flat()), XB[:200], ids))
+        assert (index.ntotal, other.index.ntotal) == (200, 0)
     assert_same_results(ours.search(XQ, 5), theirs.search(XQ, 5))
 
 
