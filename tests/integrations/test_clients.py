@@ -1,7 +1,6 @@
 """Run each recipe in the docs with the real client, once as written and once with a FAISS flat index."""
 
 import re
-from pathlib import Path
 
 import faiss
 import numpy as np
@@ -82,7 +81,7 @@ def run(client, code):
 def load_again(client, expected):
     lines = RECIPES[client].splitlines()
     loading = lines[-2:] if "datasets" in client else lines[-1:]
-    setup = [line for line in lines if "import " in line or "patch_faiss" in line]
+    setup = RECIPES[client].partition("\nstore = ")[0].splitlines()
     assert run(client, "\n".join(setup + loading))[1] == expected
 
 
@@ -116,13 +115,44 @@ def test_langchain_converts_merges_pickles_and_diversifies_as_with_a_flat_index(
     assert isinstance(store.index, adapter.IndexHyperplaneLSH)
 
 
-def test_llama_index_may_repeat_an_id_after_a_deletion():
+def test_langchain_merges_a_store_with_a_flat_index_into_one_with_ours():
+    FAISS = pytest.importorskip("langchain_community.vectorstores").FAISS
+    store = run("LangChain", RECIPES["LangChain"].replace("add_texts(texts)", "add_texts(texts[:50])"))[0]
+    store.merge_from(FAISS.from_texts(TEXTS[50:99], store.embeddings))
+    assert [store.similarity_search(text, k=1)[0].page_content for text in TEXTS[1:99]] == TEXTS[1:99]
+
+
+def nearest_node(store, vector):
+    from llama_index.core.vector_stores import VectorStoreQuery
+
+    return store.query(VectorStoreQuery(vector.tolist(), similarity_top_k=1)).ids[0]
+
+
+def test_llama_index_finds_the_right_nodes_after_deleting_adding_and_replacing():
     pytest.importorskip("llama_index.vector_stores.faiss")
     from llama_index.core.schema import TextNode
 
     store = run("LlamaIndex, with deletion", RECIPES["LlamaIndex, with deletion"])[0]
-    store.add([TextNode(id_="new", embedding=QUERIES[1].tolist())])
-    store.persist(str(Path("again", "vectors.index")))
-    index = faiss.read_index(str(Path("again", "vectors.index")))
-    assert faiss.vector_to_array(index.id_map)[-2:].tolist() == [HASHED - 1] * 2
-    np.testing.assert_array_equal(index.reconstruct(HASHED - 1), QUERIES[1])
+    store.add(
+        [TextNode(id_="new", embedding=QUERIES[1].tolist()), TextNode(id_=TEXTS[5], embedding=QUERIES[2].tolist())]
+    )
+    assert [nearest_node(store, q) for q in (VECTORS[-1], QUERIES[1], QUERIES[2])] == [TEXTS[-1], "new", TEXTS[5]]
+    store.delete_nodes(["new"])
+    assert (nearest_node(store, VECTORS[-1]), store.client.ntotal) == (TEXTS[-1], HASHED - 1)
+
+
+@pytest.mark.parametrize("id_map", [faiss.IndexIDMap, faiss.IndexIDMap2])
+def test_a_filled_llama_index_store_is_converted_and_loads_again(id_map):
+    Store = pytest.importorskip("llama_index.vector_stores.faiss").FaissMapVectorStore
+    from llama_index.core.schema import TextNode
+
+    store = Store(id_map(faiss.IndexFlatIP(D)))
+    store.add([TextNode(id_=TEXTS[row], embedding=VECTORS[row].tolist()) for row in range(50)])
+    store.delete_nodes(TEXTS[:1])
+    adapter.patch_faiss()
+    store._faiss_index = adapter.from_faiss(store.client)
+    store.delete_nodes(TEXTS[1:2])
+    store.persist("store/vectors.index")
+    store = Store.from_persist_path("store/vectors.index")
+    assert isinstance(store.client.index, adapter.IndexHyperplaneLSH)
+    assert (store.client.ntotal, [nearest_node(store, vector) for vector in VECTORS[2:50]]) == (48, TEXTS[2:50])
