@@ -33,18 +33,17 @@ def encode_classes(encoder: ClipEncoder, folder: Path, templates: Sequence[str] 
 
 
 def read_captions(path: Path, column: str | None = None, encoding: str | None = None) -> list[list[str]]:
-    """Pairs of an image's file name and a caption, from COCO's JSON, or from a CSV or JSON Lines file."""
-    if path.suffix.lower() != ".json":
+    """Pairs of an image's file name and a caption, from COCO's JSON or from a table."""
+    if path.suffix.lower() != ".json" or '"annotations"' not in (text := read_text(path, encoding)) or text[0] == "[":
         pairs = read_columns(path, [IMAGE_COLUMNS, [column] if column else CAPTION_COLUMNS], encoding)
     else:
-        text = read_text(path, encoding)
         try:
             content = json.loads(text)
             files = {image["id"]: image["file_name"] for image in content["images"]}
-            pairs = [[files[a["image_id"]].strip(), a["caption"].strip()] for a in content["annotations"]]
+            pairs = [[files[a["image_id"]].strip(), a.get("caption")] for a in content["annotations"]]
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"{path} is not a COCO captions file: {error!r}") from None
-    pairs = [[name.replace("\\", "/"), caption] for name, caption in pairs if caption]
+    pairs = [[name.replace("\\", "/"), c.strip()] for name, c in pairs if isinstance(c, str) and c.strip()]
     if not pairs:
         raise ValueError(f"{path} holds no captions")
     return pairs

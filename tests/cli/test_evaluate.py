@@ -38,7 +38,7 @@ def test_a_folder_per_class_is_scored_and_can_be_scored_again_from_its_embedding
     assert scores("mask") == expected
 
 
-@pytest.mark.parametrize("name", ["captions.json", "captions.csv"])
+@pytest.mark.parametrize("name", ["captions.json", "captions.csv", "array.json"])
 def test_captions_are_matched_with_their_images(name, run, photos):
     pairs = [("dog/1.png", "a dog"), ("cat/0.png", "a cat; small"), ("dog/1.png", "a puppy")]
     coco = {
@@ -46,6 +46,7 @@ def test_captions_are_matched_with_their_images(name, run, photos):
         "annotations": [{"image_id": i, "caption": text} for i, (_, text) in zip([3, 7, 3], pairs, strict=True)],
     }
     Path("captions.json").write_text(json.dumps(coco))
+    Path("array.json").write_text(json.dumps([{"image": image, "caption": text} for image, text in pairs]))
     Path("captions.csv").write_text("Caption,Image\n" + "".join(f"{b},{a}\n" for a, b in pairs).replace("/", "\\"))
     run("evaluate", photos, "--captions", name, "--model", tiny.open_clip_folder(), *OPTIONS)
     encoder, saved = ClipEncoder(tiny.open_clip_folder()), Embeddings.load("evaluation/embeddings.npz")
