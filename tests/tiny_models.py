@@ -139,3 +139,23 @@ def new_siglip():
     sizes = {"hidden_size": D, "intermediate_size": D, "num_hidden_layers": 1, "num_attention_heads": 2}
     vision = sizes | {"image_size": 32}
     return transformers.SiglipModel(transformers.SiglipConfig(text_config=sizes, vision_config=vision))
+
+
+@cache
+def sentence_folder(pooling="cls", normalize=False, default_prompt_name=None, **prompts):
+    """BERT, saved by sentence-transformers."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Normalize, Pooling, Transformer
+
+    modules = [Transformer(text_folder()), Pooling(D, pooling), *[Normalize()] * normalize]
+    model = SentenceTransformer(modules=modules, prompts=prompts, default_prompt_name=default_prompt_name)
+    model.save(folder := tempfile.mkdtemp(dir=_FOLDER.name), create_model_card=False)
+    return folder
+
+
+def open_clip_checkpoint(monkeypatch, **tags):
+    """The name of a checkpoint of an architecture `Tiny`, whose tags have the given preprocessing."""
+    config = {"embed_dim": D, "vision_cfg": VISION, "text_cfg": TEXT}
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "Tiny", config)
+    monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "Tiny", tags)
+    return f"Tiny:{open_clip_folder()}/open_clip_model.safetensors"

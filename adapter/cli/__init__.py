@@ -11,7 +11,7 @@ import typer
 from adapter.cli import demo, evaluate, index, mask, search
 from adapter.cli.common import printable, say
 
-EXTRAS = {"faiss": "faiss", "sentence_transformers": "sentence-transformers"}  # other modules are in `models`
+EXTRAS = {"faiss": "faiss"}  # other modules are in `models`
 
 app = typer.Typer(help="Fast embedding search at the recall you ask for.", add_completion=False)
 for command in demo.demo, mask.mask, index.index, search.search, search.info, evaluate.evaluate:

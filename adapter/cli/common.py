@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 
 CLIP = "ViT-B-32-quickgelu:openai"
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+ENCODER_VERSION = 2  # saved with an index, and raised whenever a model comes to give other vectors
 MODEL_HELP = "An open_clip name such as ViT-B-32:openai, a Hugging Face name, or a folder."
 
-Column = Annotated[str | None, typer.Option(help="The column of a CSV or JSON Lines file that holds the text.")]
-Encoding = Annotated[str | None, typer.Option(help="The file's encoding, if not UTF-8, UTF-16 or Windows-1252.")]
+Column = Annotated[str | None, typer.Option(help="The column of a CSV, TSV or JSON file that holds the text.")]
+Encoding = Annotated[str | None, typer.Option(help="The file's encoding.", show_default="detected")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -79,7 +80,7 @@ def for_images(encoder: "Encoder") -> "ClipEncoder":
 def encode_source(encoder: "Encoder", source: Path, documents: list[str]) -> tuple[list[str], np.ndarray]:
     """The documents from `read_source` that can be encoded, and their vectors."""
     if not source.is_dir():
-        return documents, encoder.encode(documents)
+        return documents, encoder.encode(documents, "document")
     paths, vectors = for_images(encoder).encode_files([Path(path) for path in documents])
     if not paths:
         raise ValueError(f"{source} holds no images")

@@ -65,7 +65,7 @@ def demo(
     index.add(queries)  # so that the examples search everything
     examples = query or (IMAGE_QUERIES if are_images else documents[:3] if source else LIBRARY_QUERIES)
     documents = documents[held_out:] + documents[:held_out]
-    D, I = index.search(unit(encoder.encode(examples)), min(3, index.ntotal))
+    D, I = index.search(unit(encoder.encode(examples, "query")), min(3, index.ntotal))
     for example, scores, ids in zip(examples, D, I, strict=True):
         typer.echo(f'\n"{printable(example):.100}"')
         for score, i in zip(scores, ids, strict=True):
@@ -88,7 +88,7 @@ def _encode_for(
                 paths, vectors = common.for_images(encoder).encode_files([Path(path) for path in batch])
                 done += map(str, paths)
             else:
-                vectors = encoder.encode(batch)
+                vectors = encoder.encode(batch, "document")
                 done += batch
             parts.append(vectors)
             taken += len(batch)

@@ -16,7 +16,7 @@ from adapter.models import NoProjectionError, named_projection
 
 def index(
     source: Annotated[
-        Path, typer.Argument(exists=True, help="An image folder, or a text, CSV, JSON Lines or .npy file.")
+        Path, typer.Argument(exists=True, help="An image folder, or a text, CSV, TSV, JSON or .npy file.")
     ],
     out: Annotated[Path, typer.Argument(help="The index file to write.")],
     model: Annotated[
@@ -31,6 +31,12 @@ def index(
     recall: Annotated[float, typer.Option(help="The share of the true neighbours to find.")] = 0.99,
     column: Column = None,
     encoding: Encoding = None,
+    query_prompt: Annotated[
+        str | None, typer.Option(help="Text to put before each query, such as 'query: '.", show_default="the model's")
+    ] = None,
+    document_prompt: Annotated[
+        str | None, typer.Option(help="Text to put before each document.", show_default="the model's")
+    ] = None,
 ) -> None:
     """Encode a folder of images or a file of texts, and save an index that remembers them."""
     _check_replaceable(out, source)
@@ -38,6 +44,8 @@ def index(
         raise ValueError("give either --mask or --drop, not both")
     mask = DimensionMask.load(mask_file) if mask_file else None
     is_array = source.is_file() and source.suffix.lower() == ".npy"
+    if document_prompt and (is_array or source.is_dir()):
+        raise ValueError("--document-prompt needs SOURCE to be a file of texts")
     vectors = read_vectors(source) if is_array else None
     documents = None if is_array else common.read_source(source, column, encoding)
     if not is_array:
@@ -48,7 +56,12 @@ def index(
         from adapter.encoders import load_encoder
 
         encoder = load_encoder(model)
-        metadata |= {"model": encoder.name, "fingerprint": encoder.fingerprint}
+        if query_prompt is not None:
+            encoder.prompts["query"] = query_prompt
+        if document_prompt is not None:
+            encoder.prompts["document"] = document_prompt
+        metadata |= {"model": encoder.name, "fingerprint": encoder.fingerprint, "prompts": encoder.prompts}
+        metadata["encoder_version"] = common.ENCODER_VERSION
         if vectors is not None and vectors.shape[1] != encoder.d:
             raise ValueError(f"{source} has {vectors.shape[1]} dimensions, and {model} emits {encoder.d}")
         if mask:
@@ -59,6 +72,8 @@ def index(
                 mask = DimensionMask.from_weights(W, drop or common.default_drop(encoder.d), model=encoder.name)
     elif drop:
         raise ValueError("--drop needs --model, whose weights choose the dimensions")
+    elif query_prompt:
+        raise ValueError("--query-prompt needs --model, which encodes the queries")
     if not rescore and not mask:
         raise ValueError("--no-rescore stores masked vectors alone, so it needs a mask")
 

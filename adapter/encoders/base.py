@@ -1,9 +1,9 @@
 """What every encoder shares: the device, and batches of texts sorted by length."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from operator import length_hint
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -11,7 +11,9 @@ from tqdm.auto import tqdm
 
 from adapter.mask import DimensionMask
 from adapter.models import check_mask, weights_fingerprint
-from adapter.validation import as_array
+from adapter.validation import as_array, one_of
+
+Role = Literal["query", "document"]
 
 WINDOW = 8192  # texts read and sorted together
 CPU_BATCH_TOKENS = 1024  # larger batches fall out of the cache
@@ -40,15 +42,21 @@ class Encoder:
         self.device = torch.device(device or found or "cpu")
         self.model = model.to(self.device).eval()
         self.progress = progress
+        self.prompts: dict[Role, str] = {"query": "", "document": ""}
 
-    def encode(self, texts: str | Iterable[str]) -> np.ndarray:
-        """float32 (n, d), not normalised. Long texts are truncated. `texts` can be an open file."""
-        return self._stack(self._map_texts(texts, lambda ids, real: self._embed(ids, real).float().cpu()))
+    def encode(self, texts: str | Iterable[str], role: Role | None = None) -> np.ndarray:
+        """float32 (n, d). Long texts are truncated. `texts` can be an open file.
+
+        With a `role`, each text is encoded after `self.prompts[role]`.
+        """
+        prompt = "" if role is None else self._prompt(role)
+        return self._stack(self._map_texts(texts, lambda ids, real: self._embed(ids, real).float().cpu(), prompt))
 
     @property
     def fingerprint(self) -> str:
         """Identifies the weights, so that a saved index can tell when its model has changed."""
-        table = next(m.weight for m in self.model.modules() if isinstance(m, torch.nn.Embedding))
+        tables = (m.weight for m in self.model.modules() if isinstance(m, torch.nn.Embedding | torch.nn.EmbeddingBag))
+        table = next(chain(tables, self.model.parameters()))
         return weights_fingerprint(as_array(table, "weights"))
 
     def check_mask(self, mask: DimensionMask) -> None:
@@ -56,6 +64,10 @@ class Encoder:
         check_mask(mask, self.model, self.name)
         if mask.d_in != self.d:
             raise ValueError(f"the mask takes {mask.d_in} dimensions, and {self.name} emits {self.d}")
+
+    def _prompt(self, role: Role) -> str:
+        one_of(role, "role", tuple(self.prompts))
+        return self.prompts[role]
 
     def _tokenise(self, texts: list[str]) -> Sequence[Sequence[int]]:
         raise NotImplementedError
@@ -76,16 +88,19 @@ class Encoder:
             for text in window:
                 if not isinstance(text, str):
                     raise ValueError(f"texts must be strings, got {text!r:.60}")
-            yield [text.strip()[: self.max_tokens * CHARACTERS_PER_TOKEN] for text in window]
+            yield window
 
     def _map_texts(
-        self, texts: str | Iterable[str], run: Callable[[torch.Tensor, torch.Tensor], Iterable[torch.Tensor]]
+        self,
+        texts: str | Iterable[str],
+        run: Callable[[torch.Tensor, torch.Tensor], Iterable[torch.Tensor]],
+        prompt: str = "",
     ) -> Iterator[np.ndarray]:
         """`run`'s result for each text, in the order of `texts`."""
         budget = CPU_BATCH_TOKENS if self.device.type == "cpu" else GPU_BATCH_TOKENS
         with self._bar(texts, " texts") as bar:
             for window in self._windows(texts):
-                tokens = self._tokenise(window)
+                tokens = self._tokenise([prompt + t.strip()[: self.max_tokens * CHARACTERS_PER_TOKEN] for t in window])
                 order = sorted(range(len(tokens)), key=lambda i: -len(tokens[i]))
                 results: dict[int, np.ndarray] = {}
                 while len(results) < len(order):

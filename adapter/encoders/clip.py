@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils.data import default_collate
 
 from adapter.encoders.base import Encoder, chunks
 from adapter.encoders.images import ImageSource, read_image
@@ -47,9 +48,12 @@ class _OpenClip:
                 raise ValueError(f"{name} does not use CLIP's vocabulary: pass its tokenizer, or load it by name")
         self.tokenizer = tokenizer
         settings = open_clip.transform.PreprocessCfg(**open_clip.get_model_preprocess_cfg(model))
-        self.preprocess = open_clip.transform.image_transform_v2(settings, is_train=False)
+        self.transform = open_clip.transform.image_transform_v2(settings, is_train=False)
         # A causal tower read at the end-of-text token never sees the padding after it.
         self.causal = getattr(model, "text_pool_type", None) == "argmax" and model.attn_mask is not None
+
+    def preprocess(self, image: Image.Image) -> dict[str, torch.Tensor]:
+        return {"pixels": self.transform(image)}
 
     def tokenise(self, texts: list[str]) -> Sequence[Sequence[int]]:
         rows = self.tokenizer(texts).numpy()
@@ -97,8 +101,9 @@ class _TransformersClip:
 
         return AutoImageProcessor.from_pretrained(self.model.name_or_path, trust_remote_code=False)
 
-    def preprocess(self, image: Image.Image) -> torch.Tensor:
-        return self.processor(images=image, return_tensors="pt")["pixel_values"][0]
+    def preprocess(self, image: Image.Image) -> dict[str, torch.Tensor]:
+        """The pixels and, for NaFlex, the image's shape in patches and the mask of its padding."""
+        return {key: batch[0] for key, batch in self.processor(images=image, return_tensors="pt").items()}
 
     def tokenise(self, texts: list[str]) -> Sequence[Sequence[int]]:
         padding = "max_length" if self.model.config.model_type.startswith("siglip") else False  # as trained
@@ -107,8 +112,8 @@ class _TransformersClip:
     def embed_texts(self, ids: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
         return self.model.get_text_features(input_ids=ids, attention_mask=real).pooler_output
 
-    def embed_images(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.model.get_image_features(pixel_values=pixels.to(self.model.dtype)).pooler_output
+    def embed_images(self, pixel_values: torch.Tensor, **layout: torch.Tensor) -> torch.Tensor:
+        return self.model.get_image_features(pixel_values=pixel_values.to(self.model.dtype), **layout).pooler_output
 
 
 class ClipEncoder(Encoder):
@@ -151,7 +156,10 @@ class ClipEncoder(Encoder):
         return self._library.embed_texts(ids, real)
 
     def _map_images(self, sources: Iterable[ImageSource], skipped: set[Any] | None) -> Iterator[np.ndarray]:
-        def prepare(source: ImageSource) -> torch.Tensor:
+        if message := getattr(self.model, "preprocessing_error", None):
+            raise ValueError(message)
+
+        def prepare(source: ImageSource) -> dict[str, torch.Tensor]:
             return self._library.preprocess(read_image(source))
 
         size = CPU_BATCH_IMAGES if self.device.type == "cpu" else GPU_BATCH_IMAGES
@@ -168,7 +176,8 @@ class ClipEncoder(Encoder):
                         skipped.add(source)
                         warnings.warn(f"skipped: {error}", stacklevel=4)
                 if pixels:
+                    inputs = {key: tensor.to(self.device) for key, tensor in default_collate(pixels).items()}
                     with torch.inference_mode():
-                        vectors = self._library.embed_images(torch.stack(pixels).to(self.device))
+                        vectors = self._library.embed_images(**inputs)
                     yield from vectors.float().cpu().numpy()
                 bar.update(len(batch))

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
+from pillow_heif import register_heif_opener
+
+register_heif_opener()  # phones save photos as HEIC
 
 ImageSource = str | os.PathLike[str] | Image.Image
 

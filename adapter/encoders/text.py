@@ -1,21 +1,25 @@
-"""Encoders for text models."""
+"""An encoder for text models."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 
-from adapter.encoders.base import Encoder
+from adapter.encoders.base import Encoder, Role
+from adapter.encoders.clip import is_clip
 from adapter.models import load_model
-from adapter.models.loading import is_name, load_transformers, model_json
+from adapter.models.loading import is_sentence_transformer, model_json
 
 DEFAULT_MAX_TOKENS = 512  # for a model that states no length
+PROMPT_NAMES: dict[Role, tuple[str, ...]] = {"query": ("query",), "document": ("document", "passage", "corpus")}
 
 
 class TextEncoder(Encoder):
-    """The mean of a transformers model's token vectors. `model` is a name, a folder or a loaded model."""
+    """A sentence-transformers model's own vectors, or the mean of a transformers model's token vectors.
+
+    `model` is a name, a folder or a loaded model.
+    """
 
     def __init__(
         self,
@@ -28,7 +32,16 @@ class TextEncoder(Encoder):
     ) -> None:
         from transformers import AutoTokenizer
 
-        own_name, model = load_model(load_transformers(str(model)) if is_name(model) else model)
+        own_name, model = load_model(model)
+        if is_clip(model):
+            raise ValueError(f"{own_name} encodes both images and texts: use ClipEncoder or load_encoder")
+        if is_sentence_transformer(model):
+            if tokenizer is not None:
+                raise ValueError(f"{own_name} is a sentence-transformers model, which brings its own tokenizer")
+            super().__init__(name or own_name, model, device, progress)
+            self.prompts, self.max_tokens = _own_prompts(model), model.max_seq_length
+            self.tokenizer, self.d = model.tokenizer, len(model.encode_document("a", show_progress_bar=False))
+            return
         network = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
         super().__init__(name or own_name, network, device, progress)
         self.tokenizer = tokenizer or AutoTokenizer.from_pretrained(own_name, trust_remote_code=False)
@@ -44,14 +57,30 @@ class TextEncoder(Encoder):
         self.max_tokens = min((n for n in limits if n and 0 < n < 2**31), default=DEFAULT_MAX_TOKENS)
         self.d = model.config.hidden_size
 
+    def encode(self, texts: str | Iterable[str], role: Role | None = None) -> np.ndarray:
+        """float32 (n, d). A `role` chooses the prompt, and the route in a model that has one for each."""
+        if not is_sentence_transformer(self.model):
+            return super().encode(texts, role)
+        options = {} if role is None else {"prompt": self._prompt(role), "task": role}
+        return self._stack(self._own_vectors(texts, **options))
+
     def token_vectors(self, texts: str | Iterable[str]) -> Iterator[np.ndarray]:
         """For each text, its float32 token vectors (tokens, d), special tokens included."""
+        if is_sentence_transformer(self.model):
+            return (rows.float().cpu().numpy() for rows in self._own_vectors(texts, output_value="token_embeddings"))
 
         def unpadded(ids: torch.Tensor, real: torch.Tensor) -> list[torch.Tensor]:
             states = self._states(ids, real).cpu()
             return [rows[:length] for rows, length in zip(states, real.sum(1).tolist(), strict=True)]
 
         return self._map_texts(texts, unpadded)
+
+    def _own_vectors(self, texts: str | Iterable[str], **options: Any) -> Iterator[Any]:
+        """What sentence-transformers gives for each text."""
+        with self._bar(texts, " texts") as bar:
+            for window in self._windows(texts):
+                yield from self.model.encode(window, show_progress_bar=not bar.disable, **options)
+                bar.update(len(window))
 
     def _tokenise(self, texts: list[str]) -> list[list[int]]:
         return self.tokenizer(texts, truncation=True, max_length=self.max_tokens)["input_ids"]
@@ -64,19 +93,7 @@ class TextEncoder(Encoder):
         return (shares[:, None] @ self._states(ids, real))[:, 0]
 
 
-class SentenceEncoder(Encoder):
-    """A sentence-transformers model with layers of its own after the pooling, such as a `Dense` head."""
-
-    def __init__(
-        self, model: Any, *, name: str | None = None, device: str | None = None, progress: bool | None = None
-    ) -> None:
-        own_name, model = load_model(model)
-        super().__init__(name or own_name, model, device, progress)
-        self.max_tokens = min(model.max_seq_length or DEFAULT_MAX_TOKENS, 2**20)
-        self.d = len(model.encode("", show_progress_bar=False))
-
-    def encode(self, texts: str | Iterable[str]) -> np.ndarray:
-        """float32 (n, d), as the model's own `encode` gives."""
-        with self._bar(texts, " texts") as bar:
-            windows = (self.model.encode(w, show_progress_bar=not bar.disable) for w in self._windows(texts))
-            return self._stack(chain.from_iterable(windows))
+def _own_prompts(model: Any) -> dict[Role, str]:
+    """A sentence-transformers model's prompt for each role. If it has none for either, its default prompt."""
+    named = {role: next(filter(None, map(model.prompts.get, names)), "") for role, names in PROMPT_NAMES.items()}
+    return named if any(named.values()) else dict.fromkeys(named, model.prompts.get(model.default_prompt_name, ""))

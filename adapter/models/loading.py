@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from adapter.models.open_clip_names import load_open_clip, parse_name
+
 CHECKPOINT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt")
 UNNAMED = "an unnamed"  # open_clip's models do not record what they were loaded from
 
@@ -24,6 +26,7 @@ def load_model(model: Any) -> tuple[str, Any]:
     """The name that loads `model` again from any folder, and the model. A loaded model is passed through.
 
     ViT-B-32:openai, ViT-B-32:weights.pt    an open_clip architecture, and its tag or checkpoint file
+    ViT-L-14:openai:weights.pt              a checkpoint file, and the tag whose preprocessing it shares
     hf-hub:org/repo                         open_clip weights on the Hugging Face Hub
     org/repo, or a folder                   transformers, sentence-transformers or open_clip
     """
@@ -37,21 +40,20 @@ def load_model(model: Any) -> tuple[str, Any]:
     if Path(name).is_dir():
         name = str(Path(name).resolve())
     elif name.startswith(("hf-hub:", "local-dir:")):
-        return _load_open_clip(name)
+        return load_open_clip(name)
     elif name.startswith((".", "/", "~")) or (name.endswith(CHECKPOINT_SUFFIXES) and ":" not in name):
         raise FileNotFoundError(f"there is no model at {name}")
-    elif spec := _open_clip_spec(name):
-        return _load_open_clip(*spec)
+    elif spec := parse_name(name):
+        return load_open_clip(*spec)
 
-    modules = {module["type"].rsplit(".", 1)[-1] for module in model_json(name, "modules.json") or ()}
-    if modules - {"Transformer", "Pooling", "Normalize"}:  # transformers alone would leave these layers out
-        from sentence_transformers import SentenceTransformer
-
-        return name, SentenceTransformer(name, device="cpu")
-    if "model_type" in (model_json(name, "config.json") or ()):
+    modules, config = sentence_modules(name), model_json(name, "config.json") or {}
+    is_plain_clip = "vision_config" in config and modules <= {"Transformer", "Normalize"}
+    if modules and not is_plain_clip:
+        return name, _load_sentence_transformer(name, config)
+    if "model_type" in config:
         return name, load_transformers(name)
     if model_json(name, "open_clip_config.json"):
-        return _load_open_clip(f"local-dir:{name}" if Path(name).is_dir() else f"hf-hub:{name}")
+        return load_open_clip(f"local-dir:{name}" if Path(name).is_dir() else f"hf-hub:{name}")
     raise ValueError(
         f"cannot load {name}: it is not an open_clip name such as ViT-B-32:openai, "
         "nor a folder or a reachable Hugging Face repository that holds a model"
@@ -69,6 +71,25 @@ def model_json(name: str, filename: str) -> Any:
     return path and json.loads(Path(path).read_bytes())
 
 
+def sentence_modules(name: str) -> set[str]:
+    """The kinds of layer in a sentence-transformers model; none if another library saved it."""
+    return {module["type"].rsplit(".", 1)[-1] for module in model_json(name, "modules.json") or ()}
+
+
+def is_sentence_transformer(model: Any) -> bool:
+    """Whether a loaded model is one of sentence-transformers'."""
+    return hasattr(model, "encode_query")
+
+
+def _load_sentence_transformer(name: str, config: dict[str, Any]) -> Any:
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(name, device="cpu", trust_remote_code=False)
+    if "model_type" in config and (network := model.transformers_model) is not None:
+        _load_whole(type(network), name, config=network.config)  # that library fills missing weights at random
+    return model
+
+
 def load_transformers(name: str) -> Any:
     """A transformers model in float32, with its projections and without any task head."""
     import transformers
@@ -77,37 +98,11 @@ def load_transformers(name: str) -> Any:
     saved_as = (config.architectures or [""])[0]
     whole = saved_as.endswith(("WithProjection", "EncoderModel"))  # AutoModel would build another network
     loader = getattr(transformers, saved_as) if whole else transformers.AutoModel
-    model, report = loader.from_pretrained(name, config=config, dtype="float32", output_loading_info=True)
+    return _load_whole(loader, name, config=config, dtype="float32")
+
+
+def _load_whole(loader: Any, name: str, **options: Any) -> Any:
+    model, report = loader.from_pretrained(name, output_loading_info=True, **options)
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise ValueError(f"{name} lacks {len(missing)} of its model's weights, such as {missing[0]}")
     return model
-
-
-def _open_clip_spec(name: str) -> tuple[str, str] | None:
-    """The architecture and the tag or file in ViT-B-32:openai, ViT-B-32/openai or plain ViT-B/32."""
-    import open_clip
-
-    architecture, _, weights = name.partition(":")
-    if not weights and architecture.replace("/", "-") not in open_clip.list_models():
-        architecture, _, weights = name.partition("/")
-    architecture = architecture.replace("/", "-")
-    if architecture not in open_clip.list_models():
-        return None
-    if Path(weights).is_file():
-        return architecture, str(Path(weights).resolve())
-    weights = weights or "openai"
-    if not (tag := open_clip.get_pretrained_cfg(architecture, weights)):
-        tags = ", ".join(open_clip.list_pretrained_tags_by_model(architecture)) or "none"
-        raise ValueError(f"{weights} is neither a file nor a tag of {architecture}, whose tags are: {tags}")
-    if tag.get("quick_gelu") and f"{architecture}-quickgelu" in open_clip.list_models():
-        architecture += "-quickgelu"  # the activation that these weights were trained with
-    return architecture, weights
-
-
-def _load_open_clip(architecture: str, weights: str | None = None) -> tuple[str, Any]:
-    import open_clip
-
-    if architecture.startswith("local-dir:"):
-        architecture = f"local-dir:{Path(architecture.removeprefix('local-dir:')).resolve()}"
-    model = open_clip.create_model(architecture, weights, require_pretrained=True)
-    return f"{architecture}:{weights}" if weights else architecture, model

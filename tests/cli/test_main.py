@@ -31,6 +31,8 @@ MANUAL = Path(__file__).parents[2] / "docs/command-line.md"
         ("index text.npy out", "not a whole NumPy file"),
         ("index nan.npy out", "row 0 of nan.npy"),
         ("index x.npy out --drop 1", "--drop needs --model"),
+        ("index x.npy out --query-prompt q", "needs --model"),
+        ("index x.npy out --document-prompt d", "a file of texts"),
         ("index x.npy out --no-rescore", "needs a mask"),
         ("index x.npy out --recall 7", "recall"),
         ("index x.npy out --metric hamming", "hamming"),

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import faiss
 import numpy as np
+import open_clip
 import pytest
+from sentence_transformers import SentenceTransformer
 
 import adapter
 from adapter.encoders import load_encoder
@@ -83,3 +85,71 @@ def test_documents_are_not_paired_with_rows_that_have_shifted(run):
     index.remove_ids([0])
     adapter.write_index(index, "a.index")
     assert "index them again" in run("search", "a.index", "a dog", fails=True).err
+
+
+def scores(run, *arguments):
+    return [hit["score"] for hit in sorted(hits(run, *arguments), key=lambda hit: hit["id"])]
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (lambda: tiny.sentence_folder("max", query="cat ", document="mat "), []),
+        (lambda: tiny.sentence_folder("max", query="sun "), ["--query-prompt", "cat ", "--document-prompt", "mat "]),
+        (tiny.text_folder, ["--query-prompt", "cat ", "--document-prompt", "mat "]),
+    ],
+)
+def test_the_index_remembers_its_prompts(model, options, run):
+    Path("a.txt").write_text("\n".join(DOCUMENTS), "utf-8")
+    run("index", "a.txt", "a.index", "--model", model(), *options)
+    library = SentenceTransformer(model())
+    documents = unit(library.encode(DOCUMENTS, prompt="mat "))
+    for prompt, override in ("cat ", []), ("", ["--query-prompt", ""]):
+        expected = documents @ unit(library.encode("the dog", prompt=prompt))
+        assert scores(run, "a.index", "the dog", *override) == pytest.approx(expected, abs=1e-5)
+    assert json.loads(run("info", "a.index", "--json").out)["document_prompt"] == "mat "
+
+
+def write_version1_index(model, vectors, **metadata):
+    index, encoder = adapter.IndexHyperplaneLSH(tiny.D, adapter.METRIC_INNER_PRODUCT), load_encoder(model)
+    index.add(vectors)
+    index.metadata.update(model=encoder.name, fingerprint=encoder.fingerprint, **metadata)
+    adapter.write_index(index, "old.index")
+
+
+@pytest.mark.filterwarnings("always:this index was built")
+@pytest.mark.parametrize(("pooling", "prompts"), [("cls", {}), ("mean", {"query": "cat "}), ("mean", {})])
+def test_a_mean_pooled_index_of_version_1_is_searched_by_mean_pooling(pooling, prompts, run):
+    vectors = load_encoder(tiny.text_folder()).encode(DOCUMENTS)
+    write_version1_index(tiny.sentence_folder(pooling, True, **prompts), vectors)
+    assert scores(run, "old.index", DOCUMENTS[0]) == pytest.approx(vectors @ vectors[0], abs=1e-4)
+    advised = "index the documents again" in run("search", "old.index", "a dog").err
+    assert advised == (pooling != "mean" or bool(prompts))
+
+
+@pytest.mark.parametrize("architectures", [["ViT-B-16-SigLIP"], ["ViT-B-16-SigLIP", "ViT-L-14"]])
+def test_an_image_index_of_version_1_is_searched_with_openais_preprocessing(architectures, run, photos, monkeypatch):
+    tags = {}
+    for architecture in architectures:
+        tags |= open_clip.pretrained._PRETRAINED[architecture]
+    vectors = load_encoder(tiny.open_clip_folder()).encode_images([photos / "cat/0.png", photos / "dog/1.png"])
+    write_version1_index(tiny.open_clip_checkpoint(monkeypatch, **tags), vectors)
+    assert scores(run, "old.index", photos / "cat/0.png") == pytest.approx(vectors @ vectors[0], abs=1e-4)
+    assert "index the documents again" in run("search", "old.index", photos / "cat/0.png").err
+
+
+def test_an_index_from_newer_encoders_is_refused(run):
+    write_version1_index(tiny.text_folder(), np.eye(tiny.D), encoder_version=3)
+    assert "upgrade it" in run("search", "old.index", "a dog", fails=True).err
+
+
+def test_a_file_is_searched_as_an_image_or_refused(run, photos):
+    tiny.noise_image(99).save(photos / "IMG 1.HEIC", "HEIF")
+    run("index", photos, "p.index", "--model", tiny.open_clip_folder())
+    for name in "photo.heic", "download":
+        shutil.copy(photos / "IMG 1.HEIC", name)
+        assert run("search", "p.index", name, "-k", 1).out == f"1.0000\t{photos / 'IMG 1.HEIC'}\n"
+    for name in "cut.heic", "raw photo.cr3", "drawing.svg":
+        Path(name).write_bytes(Path("photo.heic").read_bytes()[:200])
+        assert f"error: {name}" in run("search", "p.index", name, fails=True).err
+    assert "No such file" in run("search", "p.index", "gone.heic", fails=True).err

@@ -3,8 +3,9 @@ import open_clip
 import pytest
 import torch
 import transformers
+from sentence_transformers import SentenceTransformer
 
-from adapter.encoders import ClipEncoder, clip
+from adapter.encoders import ClipEncoder, clip, load_encoder
 from adapter.encoders.images import list_files
 from adapter.mask import DimensionMask
 from tests import tiny_models as tiny
@@ -68,3 +69,39 @@ def test_siglip_texts_are_padded_to_the_length_it_was_trained_on():
     ids = tokenizer(TEXTS, padding="max_length", max_length=64, truncation=True, return_tensors="pt").input_ids
     expected = model.get_text_features(input_ids=ids).pooler_output
     np.testing.assert_allclose(ClipEncoder(model, tokenizer=tokenizer).encode(TEXTS), expected, atol=1e-4)
+
+
+@torch.no_grad()
+def test_naflex_images_keep_their_shapes(tmp_path):
+    sizes = {"hidden_size": tiny.D, "intermediate_size": tiny.D, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.Siglip2Model(transformers.Siglip2Config(text_config=sizes, vision_config=sizes)).eval()
+    processor = transformers.Siglip2ImageProcessor()
+    for part in model, processor, transformers.AutoTokenizer.from_pretrained(tiny.text_folder()):
+        part.save_pretrained(tmp_path)
+    images = [tiny.noise_image(0, size) for size in [(40, 56), (300, 50), (64, 64)]]
+    expected = model.get_image_features(**processor(images=images, return_tensors="pt")).pooler_output
+    np.testing.assert_allclose(ClipEncoder(tmp_path).encode_images(images), expected, atol=1e-4)
+
+
+def test_a_clip_model_that_sentence_transformers_saved_takes_images(tmp_path):
+    model = SentenceTransformer(tiny.transformers_clip_folder())
+    model.save(str(tmp_path), create_model_card=False)
+    np.testing.assert_allclose(load_encoder(tmp_path).encode_images(IMAGES), model.encode(IMAGES), atol=1e-4)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("tag", ["MobileCLIP-S1:datacompdr", "ViT-B-16-SigLIP:webli"])
+def test_a_checkpoint_file_gets_the_preprocessing_of_its_tag(tag, monkeypatch):
+    settings, image = open_clip.get_pretrained_cfg(*tag.split(":")), tiny.noise_image(0)
+    options = {key: settings[key] for key in ("mean", "std", "interpolation", "resize_mode")}
+    expected = new_open_clip().encode_image(open_clip.image_transform(32, is_train=False, **options)(image)[None])
+    name = tiny.open_clip_checkpoint(monkeypatch, first=settings, second=settings)
+    np.testing.assert_allclose(ClipEncoder(name).encode_images(image), expected, atol=1e-4)
+
+    tiny.open_clip_checkpoint(monkeypatch, first=open_clip.get_pretrained_cfg("ViT-B-32", "openai"), second=settings)
+    encoder = ClipEncoder(name)
+    np.testing.assert_allclose(encoder.encode(TEXTS), reference(new_open_clip())[0], atol=1e-4)
+    with pytest.raises(ValueError, match=r"Tiny:TAG:.*first, second"):
+        encoder.encode_files([image])
+    tagged = ClipEncoder(name.replace(":", ":second:", 1))
+    np.testing.assert_allclose(ClipEncoder(tagged.name).encode_images(image), expected, atol=1e-4)

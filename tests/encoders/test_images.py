@@ -25,13 +25,13 @@ def test_every_mode_is_read_as_a_viewer_shows_it(image, name, options, colour, t
     np.testing.assert_allclose(read_image(tmp_path / name).getpixel((4, 4)), colour, atol=2)
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tiff"])
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tiff", "a.webp", "a.HEIC", "a.avif"])
 def test_a_photo_taken_sideways_is_turned_upright(name, tmp_path):
     upright = Image.linear_gradient("L").resize((32, 64)).convert("RGB")
     exif = Image.Exif()
     exif[0x0112] = 6
-    upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / name, exif=exif)
-    np.testing.assert_allclose(np.asarray(read_image(tmp_path / name), int), np.asarray(upright), atol=4)
+    upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / name, exif=exif.tobytes())
+    np.testing.assert_allclose(np.asarray(read_image(tmp_path / name), int), np.asarray(upright), atol=8)
 
 
 def test_a_thin_strip_is_refused_before_it_is_enlarged():

@@ -52,6 +52,7 @@ def test_what_is_not_a_model_is_named(tmp_path):
     (tmp_path / "notes.pt").write_text("hello")
     for model, cause in [
         ("ViT-B-32:opneai", "opneai is neither a file nor a tag.*laion2b"),
+        ("ViT-B-32:openai:absent.pt", "no checkpoint at absent.pt"),
         (tmp_path / "absent", "no model at"),
         (tmp_path, "cannot load"),
         (tmp_path / "notes.pt", "not a checkpoint"),
@@ -59,3 +60,12 @@ def test_what_is_not_a_model_is_named(tmp_path):
     ]:
         with pytest.raises((ValueError, FileNotFoundError), match=cause):
             DimensionMask.from_model(model)
+
+
+def test_missing_weights_of_a_sentence_transformers_model_are_an_error(tmp_path):
+    shutil.copytree(tiny.sentence_folder(), tmp_path, dirs_exist_ok=True)
+    weights = load_file(tmp_path / "model.safetensors")
+    del weights["encoder.layer.0.output.dense.weight"]
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="lacks 1 of"):
+        load_model(tmp_path)
