@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -14,11 +13,12 @@ import ray
 from adapter.distributed.actors import Actors
 from adapter.distributed.filters import Filters
 from adapter.distributed.folder import Save, saving
+from adapter.distributed.locations import located
 from adapter.distributed.shard import Version
 from adapter.distributed.sources import Piece, array_rounds, dataset_rounds, dealt, file_pieces, size
 from adapter.index.base import Index
 from adapter.index.settings import METRIC_L2
-from adapter.storage import clone_index, read_index, write_index
+from adapter.storage import clone_index
 from adapter.validation import (
     MAX_K,
     as_ids,
@@ -124,7 +124,7 @@ class ShardedIndex:
         self._add(array_rounds(x, as_new_ids(ids, len(x))), len(x), True)
 
     def add_files(self, paths: Any, column: str = "vector", id_column: str | None = None) -> None:
-        """Have the shards read `.npy` and Parquet files, which every node must see, as one `add`.
+        """Have the shards read `.npy` and Parquet files, by paths or URLs that every node must see, as one `add`.
 
         In a Parquet file `column` holds lists of numbers. With `id_column` this is an `add_with_ids`.
         """
@@ -200,22 +200,22 @@ class ShardedIndex:
             self._version = Version(draft, [0] * len(version.counts))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Replace, atomically, the index in `folder`, which every node must see.
+        """Replace, atomically, the index in `folder`: a path or a URL that every node must see.
 
         Until the next change, a shard that is lost reads itself back from there.
         """
         with self._lock:
             version, empty = self._version, clone_index(self._empty)
-            with saving(Path(folder).absolute(), version.counts, version.labelled) as save:
-                write_index(empty, save.empty_file)
+            with saving(located(folder), version.counts, version.labelled) as save:
+                save.write_empty(empty)
                 self._actors.ask("save", version, save, empty._effort)
             self._version = version._replace(save=save)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         """Have new shards read what `save` wrote. A missing or damaged file is an `IndexFileError`."""
-        save = Save.read(Path(folder).absolute())
-        index = cls(read_index(save.empty_file), len(save.counts))
+        save = Save.read(located(folder))
+        index = cls(save.read_empty(), len(save.counts))
         index._version = Version(next(index._numbers), save.counts, save.labelled, save)
         try:
             index._actors.ask("load", index._version)

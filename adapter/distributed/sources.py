@@ -1,16 +1,18 @@
 """Describe vectors as pieces that a shard can fetch by itself, and deal the pieces out."""
 
 import heapq
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import ray
+
+from adapter.distributed.locations import Location, located, random_access
 
 PIECE_BYTES = 1 << 22  # small, so that each shard gets some of every topic in a file that is sorted
 ROUND_BYTES = 1 << 27  # in Ray's object store at once
@@ -123,17 +125,39 @@ def dataset_rounds(dataset: Any, columns: list[str], d: int, n_shards: int) -> I
         yield pieces
 
 
-def _read_npy(path: Path, some: slice) -> Rows:
-    return np.load(path, mmap_mode="r")[some], None
+def _npy_header(file: pa.NativeFile) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether the order is Fortran's, and the type. NumPy reads parts of local files only."""
+    is_first_version = np.lib.format.read_magic(file) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    shape, by_column, dtype = read(file)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects, not numbers")
+    if file.size() < file.tell() + math.prod(shape) * dtype.itemsize:
+        raise ValueError(f"it ends too soon for its shape {shape}")
+    return shape, by_column, dtype
 
 
-def _read_row_group(path: Path, group: int, columns: list[str], d: int, some: slice) -> Rows:
-    with pq.ParquetFile(path) as file:
-        return _read_table(file.read_row_group(group, columns), columns, d, some)
+def _read_npy(path: Location, some: slice) -> Rows:
+    with random_access(path) as file:
+        (n, d), by_column, dtype = _npy_header(file)
+        start, rows = file.tell(), range(n)[some]
+
+        def values(first: int, count: int) -> np.ndarray:
+            return np.frombuffer(file.read_at(count * dtype.itemsize, start + first * dtype.itemsize), dtype)
+
+        if by_column:
+            return np.column_stack([values(column * n + rows.start, len(rows)) for column in range(d)]), None
+        return values(rows.start * d, len(rows) * d).reshape(-1, d), None
 
 
-def _npy_pieces(path: Path, columns: list[str], d: int) -> Iterator[Piece]:
-    shape = np.lib.format.open_memmap(path, "r").shape  # reads the header alone
+def _read_row_group(path: Location, group: int, columns: list[str], d: int, some: slice) -> Rows:
+    with random_access(path) as file:
+        return _read_table(pq.ParquetFile(file).read_row_group(group, columns), columns, d, some)
+
+
+def _npy_pieces(path: Location, columns: list[str], d: int) -> Iterator[Piece]:
+    with random_access(path) as file:
+        shape = _npy_header(file)[0]
     if len(columns) > 1:
         raise ValueError("a .npy file has no column of ids")
     if len(shape) != 2 or shape[1] != d:
@@ -142,8 +166,9 @@ def _npy_pieces(path: Path, columns: list[str], d: int) -> Iterator[Piece]:
         yield Piece(partial(_read_npy, path), start, stop, str(path))
 
 
-def _parquet_pieces(path: Path, columns: list[str], d: int) -> Iterator[Piece]:
-    footer, offset = pq.read_metadata(path), 0
+def _parquet_pieces(path: Location, columns: list[str], d: int) -> Iterator[Piece]:
+    with random_access(path) as file:
+        footer, offset = pq.read_metadata(file), 0
     _check_columns(footer.schema.to_arrow_schema().names, columns)
     for group in range(footer.num_row_groups):
         n = footer.row_group(group).num_rows
@@ -158,7 +183,7 @@ def file_pieces(paths: Any, columns: list[str], d: int) -> list[Piece]:
     """The pieces of one file or of several, from their headers."""
     pieces: list[Piece] = []
     listed: Iterable[Any] = [paths] if isinstance(paths, str | os.PathLike) else paths
-    for path in (Path(path).absolute() for path in listed):
+    for path in map(located, listed):
         if path.suffix.lower() not in _FORMATS:
             raise ValueError(f"{path} must be a file that ends in {' or '.join(_FORMATS)}")
         try:

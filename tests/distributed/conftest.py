@@ -1,5 +1,6 @@
 """One Ray cluster on loopback, and a few indexes on it, for all these tests: actors are slow to start."""
 
+import os
 import secrets
 import tempfile
 
@@ -12,6 +13,16 @@ from ray.cluster_utils import Cluster  # noqa: E402
 from adapter.distributed import ShardedIndex  # noqa: E402
 from adapter.distributed.local import NO_TPUS, on_loopback  # noqa: E402
 from tests.index.support import HASHED, filled, plain, vectors  # noqa: E402
+
+# S3 clients get made-up keys, and look for no others.
+AWS = {
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
 
 
 class Nodes:
@@ -45,6 +56,10 @@ def ray_environment():
         patch.setenv("RAY_TMPDIR", folder)
         patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(16))
         patch.delenv("RAY_ADDRESS", raising=False)
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in AWS.items():  # before Ray starts, so that its workers have them too
+            patch.setenv(name, value)
         filled(plain(), vectors(HASHED)).search(vectors(1), 1)  # compiled once, and not by every actor
         yield
 

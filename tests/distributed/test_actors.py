@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -182,6 +183,15 @@ def test_an_add_for_which_one_shard_has_no_memory_changes_none(make):
     assert_alike(index, filled(single, other))
 
 
+@pytest.fixture
+def _ctrl_c_works():
+    """A program that a shell starts in the background ignores SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_ctrl_c_works")
 def test_ctrl_c_during_an_add_changes_no_shard(pair, during):
     index, single = pair
     with pytest.raises(KeyboardInterrupt):

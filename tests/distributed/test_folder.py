@@ -1,6 +1,7 @@
 """Save and load."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -56,6 +57,13 @@ def test_saving_again_replaces_the_files_and_leaves_others_alone(make, saved):
     assert contents(saved).keys() & before.keys() == {".lock", "manifest.json", "notes.txt"}
     save = Save.read(saved)
     assert [save.read_shard(shard).state.ntotal for shard in (0, 1)] == save.counts == [0, 0]
+
+
+def test_a_backup_made_of_hard_links_outlives_the_next_save(make, saved, tmp_path):
+    backup = shutil.copytree(saved, tmp_path / "backup", copy_function=os.link)
+    before = contents(backup)
+    make(IP).save(saved)
+    assert contents(backup) == before != contents(saved)
 
 
 def test_a_save_that_fails_on_one_shard_leaves_the_last_one_whole(make, saved):

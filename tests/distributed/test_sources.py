@@ -70,6 +70,11 @@ def test_a_parquet_file_can_give_ids(make, tmp_path):
     assert_alike(index, filled(plain(recall=1), XB, IDS))
 
 
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-1])
+    return path
+
+
 def with_row(value, rows=XB):
     return [*rows[:2000], value, *rows[2001:]]
 
@@ -82,6 +87,7 @@ def with_row(value, rows=XB):
         (lambda p: npy(p / "b.npy", XB.astype(str)), None, "b.npy: x must hold real numbers"),
         (lambda p: npy(p / "b.npy", XB.astype(object)), None, "b.npy: .*Python objects"),
         (lambda p: npy(p / "b.npy", XB), "id", "b.npy: a .npy file has no column of ids"),
+        (lambda p: cut_short(npy(p / "b.npy", XB)), None, "b.npy: it ends too soon"),
         (lambda p: npy(p / "b.csv", XB), None, "b.csv must be a file that ends in .npy or .parquet"),
         (lambda p: npy(p / "b.parquet", XB), None, "b.parquet: .*not a parquet file"),
         (lambda p: parquet(p / "b.parquet").rename(p / "b.npy"), None, "b.npy: the magic string"),
