@@ -25,6 +25,7 @@ from adapter.validation import (
     as_new_ids,
     as_output,
     as_radius,
+    as_reconstructed,
     as_rows,
     check_id_kind,
     check_total,
@@ -102,6 +103,7 @@ class ShardedIndex:
 
     def _add(self, rounds: Iterable[list[Piece]], n: int | None, labelled: bool) -> None:
         """Send the shards one round of pieces after another: `n` rows in all, if that is known."""
+        labelled = labelled or self._empty._stable_ids  # a row without an id takes its position
         with self._changing() as (version, draft):
             counts, before = list(version.counts), self.ntotal
             if before:
@@ -148,7 +150,7 @@ class ShardedIndex:
         return zip(*answers, strict=True)
 
     def search(
-        self, x: Any, k: int, *, params: Any = None, D: Any = None, I: Any = None, allowed: Any = None
+        self, x: Any, k: int, D: Any = None, I: Any = None, *, params: Any = None, allowed: Any = None
     ) -> tuple[Any, Any]:
         """The `k` best vectors for each query, as `D` and `I`. `params.sel` and `allowed` are filters."""
         xq, k = as_rows(x, self.d), whole_number(k, "k", 1, MAX_K)
@@ -181,7 +183,7 @@ class ShardedIndex:
         """The stored vector with the id `key`: float32 (d,)."""
         if len(ids := as_ids(key, "key")) != 1:
             raise ValueError(f"key must be one id, got {len(ids)}; use reconstruct_batch")
-        return as_output(key, x=(self.reconstruct_batch(ids)[0], x))[0]
+        return as_reconstructed(key, self.reconstruct_batch(ids)[0], x)
 
     def remove_ids(self, x: Any) -> int:
         """Remove the vectors that an array of ids or a `faiss.IDSelector` picks, and return how many."""

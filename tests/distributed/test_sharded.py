@@ -145,6 +145,17 @@ def test_only_an_empty_index_of_ours_can_be_sharded():
         ShardedIndex(plain(), 0)
 
 
+def test_stable_ids_do_not_shift_and_results_go_into_arrays_given_by_position(nodes):
+    single = plain(recall=1, stable_ids=True)
+    with ShardedIndex(single, 2) as index:
+        for each in index, single:
+            filled(each, XB[:50]).remove_ids([3, 40])
+            filled(filled(each, XB[50:60]), XB[60:62], [100, 101])
+        assert_alike(index, single)
+        index.search(XB[41:42], 1, np.empty((1, 1), np.float32), ids := np.empty((1, 1), np.int64))
+    assert ids.item() == 41
+
+
 def test_pickling_and_a_misspelt_attribute_are_refused(make):
     with pytest.raises(TypeError, match="use save and load"):
         pickle.dumps(make(IP))
