@@ -2,11 +2,12 @@
 
 from adapter.index.hyperplane import IndexHyperplaneLSH
 from adapter.index.masked import IndexMaskedLSH
-from adapter.index.settings import METRIC_INNER_PRODUCT, METRIC_L2
 from adapter.integrations import from_faiss, patch_faiss, to_faiss
+from adapter.integrations.index_io import clone_index, read_index, write_index
 from adapter.mask import DimensionMask
-from adapter.storage import IndexFileError, clone_index, read_index, write_index
+from adapter.storage.index_files import IndexFileError
 from adapter.threads import get_num_threads, set_num_threads
+from adapter.vectors.metrics import METRIC_INNER_PRODUCT, METRIC_L2
 
 __all__ = [
     "METRIC_INNER_PRODUCT",

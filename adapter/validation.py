@@ -8,13 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from adapter.limits import MAX_LENGTH, MAX_NTOTAL
+
 T = TypeVar("T")
 _FLOAT32 = np.dtype(np.float32)
-
-MAX_D = 16_384  # the scan adds a sketch's table entries in 16 bits
-MAX_NTOTAL = 10**9  # tables hold row numbers as int32, those of removed rows included
-MAX_K = 2**24
-MAX_LENGTH = 9e18  # the squared distance between two longer vectors can overflow float32
 
 
 def is_tensor(x: object) -> bool:

@@ -43,7 +43,14 @@ def main(command: str = "", *arguments: str) -> None:
         run("pytest", *arguments)
     else:
         run("pytest", "--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder", OMP_WAIT_POLICY="PASSIVE")
-        run("pytest", "tests/kernels", "tests/tables", NUMBA_BOUNDSCHECK="1")
+        run(
+            "pytest",
+            "tests/compiler",
+            "tests/vectors",
+            "tests/lsh",
+            "tests/storage/test_forgeries.py",
+            NUMBA_BOUNDSCHECK="1",
+        )
 
 
 if __name__ == "__main__":

@@ -21,13 +21,13 @@ emulated() {
 
 results=$(mktemp -d)
 trap 'rm -r "$results"' EXIT
-python -m tests.kernels.searches "$results"
-emulated pytest -q tests/kernels/test_isa.py
-emulated tests.kernels.searches "$results"
+python -m tests.compiler.searches "$results"
+emulated pytest -q tests/compiler/test_isa.py
+emulated tests.compiler.searches "$results"
 python - "$results"/*.npz <<'END'
 import sys
 import numpy as np
-from tests.kernels.searches import assert_same_neighbours
+from tests.compiler.searches import assert_same_neighbours
 a, b = map(np.load, sys.argv[1:])
 assert_same_neighbours(a, b, fused=True)
 assert_same_neighbours(b, a, fused=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 import adapter
 from tests.index.support import ROOT
-from tests.tables.support import embeddings
+from tests.lsh.support import embeddings
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 

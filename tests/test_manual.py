@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tests.index.support import ROOT, filled, oracle, plain, recall, vectors
+from tests.lsh.support import embeddings
 from tests.manual import PAGES, run_examples, text_of
-from tests.tables.support import embeddings
 
 
 @pytest.fixture(autouse=True)

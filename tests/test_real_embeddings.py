@@ -3,7 +3,7 @@ import numpy as np
 from adapter.cli.docstrings import standard_library_sentences
 from adapter.encoders import TextEncoder
 from tests.index.support import IP, L2, filled, plain
-from tests.tables.support import assert_promise, share_probed, unit
+from tests.lsh.support import assert_promise, share_probed, unit
 from tests.tiny_models import require_download
 
 

@@ -7,20 +7,26 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import xxhash
 from filelock import FileLock
 
-from adapter.distributed.contents import Contents
+from adapter.distributed.contents import Contents, matched
 from adapter.distributed.locations import Location, creating, reading
 from adapter.files import replace_atomically
 from adapter.index.base import Index
-from adapter.storage import IndexFileError, read_index, write_index
+from adapter.index.snapshot import Snapshot, restored
+from adapter.lsh.protocol import Effort
+from adapter.storage.index_files import IndexFileError, read_saved, write_saved
+from adapter.storage.schema import SavedIndex
+from adapter.vectors.store import live_flags
+
+T = TypeVar("T")
 
 MANIFEST = "manifest.json"
 FORMAT, VERSION = "lsh-adapter shards", 1
@@ -66,32 +72,36 @@ class Save(NamedTuple):
         stem = f"shard-{shard}.{self.name}"
         return self.folder / f"{stem}.index", self.folder / f"{stem}.positions"
 
-    def _seal(self, shard: int, positions: np.ndarray) -> dict[str, Any]:
+    def _metadata(self, shard: int, positions: np.ndarray) -> dict[str, Any]:
         """Kept in a shard's index file, whose checksum then covers the positions and the manifest too."""
         return {"shard": shard, "positions": xxhash.xxh3_128_hexdigest(positions.data), "manifest": self.manifest}
 
     def write_empty(self, index: Index) -> None:
-        _write_index(index, self.empty_file)
+        _write(Snapshot(index).saved(), self.empty_file)
 
     def read_empty(self) -> Index:
-        return _read_index(self.empty_file)
+        return _read(self.empty_file, restored)
 
-    def write_shard(self, shard: int, index: Index, positions: np.ndarray) -> None:
+    def write_shard(self, shard: int, contents: Contents, effort: Effort) -> None:
         index_file, positions_file = self.files(shard)
-        index.metadata = self._seal(shard, positions)
-        _write_index(index, index_file)
+        saved, positions = contents.snapshot.saved(), contents.positions
+        _write(
+            saved._replace(settings=saved.settings | effort._asdict(), metadata=self._metadata(shard, positions)),
+            index_file,
+        )
         with _explained("write", positions_file), creating(positions_file) as file:
             file.write(positions.view(np.uint8).data)
 
     def read_shard(self, shard: int) -> Contents:
         index_file, positions_file = self.files(shard)
-        index = _read_index(index_file)
-        positions = np.zeros(len(index._state.store.data), np.int64)
+        # The file's own rows have positions, and loading drops the removed ones if it builds new tables.
+        live, index = _read(index_file, lambda saved: (live_flags(saved.store), restored(saved)))
+        positions = np.zeros(len(live), np.int64)
         with _explained("read", positions_file), reading(positions_file) as file:
             file.readinto(positions.view(np.uint8).data)
-        if index.metadata != self._seal(shard, positions):
+        if index.metadata != self._metadata(shard, positions):
             raise IndexFileError(f"cannot read {index_file}: it does not match {positions_file.name} or {MANIFEST}")
-        return Contents(index._state, positions)
+        return matched(Snapshot(index), positions, live)
 
 
 @contextmanager
@@ -102,16 +112,16 @@ def _explained(action: str, file: Location) -> Iterator[None]:
         raise IndexFileError(f"cannot {action} {file}: {os.strerror(error.errno) if error.errno else error}") from None
 
 
-def _write_index(index: Index, file: Location) -> None:
+def _write(saved: SavedIndex, file: Location) -> None:
     with _explained("write", file), creating(file) as opened:
-        write_index(index, opened)
+        write_saved(saved, opened)
 
 
-def _read_index(file: Location) -> Index:
+def _read(file: Location, restore: Callable[[SavedIndex], T]) -> T:
     if isinstance(file, Path):
-        return read_index(file)  # which can then compare the header with the file's size
+        return read_saved(file, restore)  # which can then compare the header with the file's size
     with _explained("read", file), reading(file) as opened:
-        return read_index(opened)
+        return read_saved(opened, restore)
 
 
 def _current(manifest: Location) -> bytes:

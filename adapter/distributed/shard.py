@@ -13,13 +13,11 @@ import numpy as np
 
 from adapter.distributed.contents import NO_POSITIONS, Contents, hashed, staged, without
 from adapter.distributed.folder import Save
-from adapter.distributed.sources import PIECE_BYTES, Hand, Piece
+from adapter.distributed.sources import PIECE_BYTES, Assignment, Piece
 from adapter.index.base import Index
-from adapter.index.searching import search_range
-from adapter.index.selectors import selected_rows
-from adapter.storage import IndexFileError, clone_index
-from adapter.tables.recipe import Effort
-from adapter.tables.store import vectors
+from adapter.index.snapshot import Snapshot
+from adapter.lsh.protocol import Effort
+from adapter.storage.index_files import IndexFileError
 from adapter.threads import MAX_THREADS, set_num_threads
 from adapter.validation import as_new_ids
 
@@ -40,12 +38,11 @@ class Missing(Exception):
 class Shard:
     def __init__(self, empty_index: Index, number: int, threads: int) -> None:
         set_num_threads(min(threads, MAX_THREADS))
-        self._index, self._number = empty_index, number
-        self._empty = Contents(empty_index._state, NO_POSITIONS)
+        self._number, self._empty = number, Contents(Snapshot(empty_index), NO_POSITIONS)
         self._versions: dict[int, Contents] = {}
 
     def _at(self, version: Version) -> Contents:
-        """The contents of `version`, which the index now shows. Any other version is forgotten."""
+        """The contents of `version`. Any other version is forgotten."""
         if version.number in self._versions:
             contents = self._versions[version.number]
         elif not version.counts[self._number]:
@@ -57,7 +54,7 @@ class Shard:
                 contents = version.save.read_shard(self._number)
             except IndexFileError as error:
                 raise Missing(str(error)) from None
-        self._versions, self._index._state = {version.number: contents}, contents.state
+        self._versions = {version.number: contents}
         return contents
 
     def load(self, version: Version) -> None:
@@ -67,14 +64,14 @@ class Shard:
     def keep(self, number: int) -> None:
         """Free every other version."""
         self._versions = {number: self._versions[number]} if number in self._versions else {}
-        self._index._state = self._empty.state
 
     def nbytes(self, version: Version) -> int:
-        state, positions = self._at(version)
-        return state.nbytes + positions.nbytes
+        snapshot, positions = self._at(version)
+        return snapshot.nbytes + positions.nbytes
 
     def _batches(self, pieces: list[tuple[Piece, int]]) -> Iterator[tuple[np.ndarray, ...]]:
-        step = max(PIECE_BYTES // (4 * self._index.d), 1)
+        empty = self._empty.snapshot
+        step = max(PIECE_BYTES // (4 * empty.d), 1)
         for piece, position in pieces:
             first = 0
             try:
@@ -85,60 +82,57 @@ class Shard:
                 ids = positions if ids is None else as_new_ids(ids, len(x))
                 for first in range(0, len(x), step):
                     some = slice(first, first + step)
-                    yield self._index._checked_vectors(np.array(x[some]), False), positions[some], ids[some]
+                    yield empty.prepared(np.array(x[some])), positions[some], ids[some]
             except ValueError as error:
                 raise ValueError(f"{piece.source}: {_renumbered(error, piece.offset + piece.start + first)}") from None
 
-    def add(self, version: Version, draft: int, share: int, last: bool, hand: Hand) -> None:
-        """Store `hand` in a draft that will hold about `share` vectors. The `last` makes it searchable."""
+    def add(self, version: Version, draft: int, share: int, last: bool, assignment: Assignment) -> None:
+        """Store `assignment` in a draft that will hold about `share` vectors. The `last` makes it searchable."""
         begun, base = self._versions.get(draft), self._at(version)
         contents = begun or base
-        if contents.state.ntotal != hand.held:
+        if contents.snapshot.ntotal != assignment.held:
             raise Missing("its actor restarted during the add")
-        if hand.pieces:
-            contents = staged(contents, self._batches(hand.pieces), max(share - hand.held, 0))
-        self._versions[draft] = hashed(contents, self._index._recipe) if last and contents is not base else contents
+        if assignment.pieces:
+            contents = staged(contents, self._batches(assignment.pieces), max(share - assignment.held, 0))
+        self._versions[draft] = hashed(contents) if last and contents is not base else contents
 
     def ids(self, version: Version) -> np.ndarray:
-        self._at(version)
-        return self._index._ids()
+        snapshot = self._at(version).snapshot
+        return snapshot.ids_of(np.flatnonzero(snapshot.live_flags()))
 
     def select(self, version: Version, selector: Any) -> np.ndarray:
         """The positions that `selector` picks."""
         contents = self._at(version)
-        return contents.positions[selected_rows(contents.state, selector)]
+        return contents.positions[contents.snapshot.selected(selector)]
 
     def remove(self, version: Version, draft: int, removed: np.ndarray, selector: Any) -> None:
         contents = self._at(version)
-        rows = selected_rows(contents.state, selector)
-        self._versions[draft] = without(contents, rows, removed, version.labelled, self._index._recipe)
+        rows = contents.snapshot.selected(selector)
+        self._versions[draft] = without(contents, rows, removed, version.labelled)
 
     def search(self, version: Version, x: np.ndarray, k: int, effort: Effort, selector: Any) -> tuple[np.ndarray, ...]:
         """Scores, positions and ids."""
-        contents, self._index._effort = self._at(version), effort
+        contents = self._at(version)
         # Ray's arrays are read-only, for which Numba would compile every kernel a second time.
-        scores, rows = self._index._search_rows(contents.state, x.copy(), k, None, selector)
+        scores, rows = contents.snapshot.search(x.copy(), k, effort, selector)
         return scores, *contents.of_rows(rows)
 
     def range_search(
         self, version: Version, x: np.ndarray, radius: float, effort: Effort, selector: Any
     ) -> tuple[np.ndarray, ...]:
         """For each hit: its query, score, position and id."""
-        contents, xq = self._at(version), self._index._checked_vectors(x.copy(), True)
-        allowed = None if selector is None else selected_rows(contents.state, selector)
-        lims, scores, rows = search_range(contents.state, self._index._recipe, xq, radius, effort, allowed)
+        contents = self._at(version)
+        lims, scores, rows = contents.snapshot.range_search(x.copy(), radius, effort, selector)
         return np.repeat(np.arange(len(x)), np.diff(lims).astype(int)), scores, *contents.of_rows(rows)
 
     def reconstruct(self, version: Version, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The last position of each id, or -1, and the vectors of those that are here."""
         contents = self._at(version)
-        store, names, *_ = contents.state
-        rows = names.last_rows(store, ids.copy())
-        return contents.of_rows(rows)[0], self._index._from_stored(vectors(store, rows[rows >= 0]))
+        rows = contents.snapshot.rows_of(ids.copy())
+        return contents.of_rows(rows)[0], contents.snapshot.reconstruct(rows[rows >= 0])
 
     def save(self, version: Version, save: Save, effort: Effort) -> None:
-        contents, self._index._effort = self._at(version), effort
-        save.write_shard(self._number, clone_index(self._index), contents.positions)
+        save.write_shard(self._number, self._at(version), effort)
 
 
 def _renumbered(error: ValueError, first: int) -> str:

@@ -15,12 +15,12 @@ from adapter.distributed.filters import Filters
 from adapter.distributed.folder import Save, saving
 from adapter.distributed.locations import located
 from adapter.distributed.shard import Version
-from adapter.distributed.sources import Piece, array_rounds, dataset_rounds, dealt, file_pieces, size
+from adapter.distributed.sources import Piece, array_rounds, assigned, dataset_rounds, file_pieces, size
 from adapter.index.base import Index
-from adapter.index.settings import METRIC_L2
-from adapter.storage import clone_index
+from adapter.integrations.index_io import clone_index
+from adapter.limits import MAX_K
+from adapter.lsh.protocol import Effort
 from adapter.validation import (
-    MAX_K,
     as_ids,
     as_new_ids,
     as_output,
@@ -32,6 +32,7 @@ from adapter.validation import (
     like,
     whole_number,
 )
+from adapter.vectors.metrics import Metric, flipped
 
 MAX_SHARDS = 4096
 _INLINE_BYTES = 100_000  # Ray sends less within a call, and would store more once for each shard
@@ -103,15 +104,15 @@ class ShardedIndex:
 
     def _add(self, rounds: Iterable[list[Piece]], n: int | None, labelled: bool) -> None:
         """Send the shards one round of pieces after another: `n` rows in all, if that is known."""
-        labelled = labelled or self._empty._stable_ids  # a row without an id takes its position
+        labelled = labelled or self._empty.stable_ids  # a row without an id takes its position
         with self._changing() as (version, draft):
             counts, before = list(version.counts), self.ntotal
             if before:
                 check_id_kind(version.labelled, labelled)
             for pieces in itertools.chain(rounds, [[]] if n is None else []):
-                hands, last = dealt(pieces, counts), sum(counts) - before == n if n else not pieces
+                assignments, last = assigned(pieces, counts), sum(counts) - before == n if n else not pieces
                 check_total(share := -(-max(sum(counts), before + (n or 0)) // len(counts)))
-                self._actors.ask("add", version, draft, share, last, each=hands)
+                self._actors.ask("add", version, draft, share, last, each=assignments)
             if sum(counts) > before:
                 self._version = Version(draft, counts, labelled)
 
@@ -146,7 +147,9 @@ class ShardedIndex:
         with self._lock:
             filters = self._filters.of_search(params, allowed, self._version.number, self._ids_of)
             sent = ray.put(xq) if xq.nbytes > _INLINE_BYTES and self._actors.handles else xq
-            answers = self._actors.ask(method, self._version, sent, limit, self._empty._effort, each=filters)
+            answers = self._actors.ask(
+                method, self._version, sent, limit, Effort(self.recall, self.n_probes), each=filters
+            )
         return zip(*answers, strict=True)
 
     def search(
@@ -155,7 +158,7 @@ class ShardedIndex:
         """The `k` best vectors for each query, as `D` and `I`. `params.sel` and `allowed` are filters."""
         xq, k = as_rows(x, self.d), whole_number(k, "k", 1, MAX_K)
         scores, positions, ids = map(np.hstack, self._query("search", xq, k, params, allowed))
-        best = np.lexsort((positions, scores if self.metric_type == METRIC_L2 else -scores))[:, :k]
+        best = np.lexsort((positions, -flipped(Metric(self.metric_type), scores)))[:, :k]
         return as_output(x, D=(np.take_along_axis(scores, best, 1), D), I=(np.take_along_axis(ids, best, 1), I))
 
     def range_search(self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None) -> tuple[Any, Any, Any]:
@@ -210,7 +213,7 @@ class ShardedIndex:
             version, empty = self._version, clone_index(self._empty)
             with saving(located(folder), version.counts, version.labelled) as save:
                 save.write_empty(empty)
-                self._actors.ask("save", version, save, empty._effort)
+                self._actors.ask("save", version, save, Effort(empty.recall, empty.n_probes))
             self._version = version._replace(save=save)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Describe vectors as pieces that a shard can fetch by itself, and deal the pieces out."""
+"""Describe vectors as pieces that a shard can fetch by itself, and assign the pieces to shards."""
 
 import heapq
 import math
@@ -30,10 +30,10 @@ class Piece(NamedTuple):
     offset: int = 0  # and the number that row 0 has there
 
 
-class Hand(NamedTuple):
-    """What one shard is dealt."""
+class Assignment(NamedTuple):
+    """The pieces that one shard is to add."""
 
-    held: int  # vectors, before these
+    held: int  # the vectors that it holds before these
     pieces: list[tuple[Piece, int]]  # each with the position of its first row
 
 
@@ -41,20 +41,20 @@ def size(pieces: list[Piece]) -> int:
     return sum(piece.stop - piece.start for piece in pieces)
 
 
-def dealt(pieces: list[Piece], counts: list[int]) -> list[Hand]:
-    """A hand for each shard. They even out the shards' `counts`, which are updated."""
+def assigned(pieces: list[Piece], counts: list[int]) -> list[Assignment]:
+    """An assignment for each shard. They even out the shards' `counts`, which are updated."""
     position = sum(counts)
     share = -(-(position + size(pieces)) // len(counts))
-    hands = [Hand(count, []) for count in counts]
+    assignments = [Assignment(count, []) for count in counts]
     heapq.heapify(emptiest := [(count, shard) for shard, count in enumerate(counts)])
     for piece in pieces:
         while piece.start < piece.stop:
             count, shard = emptiest[0]
             n = min(piece.stop - piece.start, share - count)
-            hands[shard].pieces.append((piece._replace(stop=piece.start + n), position))
+            assignments[shard].pieces.append((piece._replace(stop=piece.start + n), position))
             piece, position, counts[shard] = piece._replace(start=piece.start + n), position + n, count + n
             heapq.heapreplace(emptiest, (counts[shard], shard))
-    return hands
+    return assignments
 
 
 def _spans(start: int, stop: int, d: int, nbytes: int) -> Iterator[tuple[int, int]]:
@@ -115,9 +115,9 @@ def dataset_rounds(dataset: Any, columns: list[str], d: int, n_shards: int) -> I
     dataset.context.execution_options.preserve_order = True
     pieces, offset, nbytes = [], 0, 0
     for bundle in dataset.iter_internal_ref_bundles():
-        for block, facts in zip(bundle.block_refs, bundle.metadata, strict=True):
-            pieces.append(Piece(partial(_read_block, block, columns, d), 0, facts.num_rows, "the dataset", offset))
-            offset, nbytes = offset + facts.num_rows, nbytes + facts.size_bytes
+        for block, metadata in zip(bundle.block_refs, bundle.metadata, strict=True):
+            pieces.append(Piece(partial(_read_block, block, columns, d), 0, metadata.num_rows, "the dataset", offset))
+            offset, nbytes = offset + metadata.num_rows, nbytes + metadata.size_bytes
         if nbytes >= ROUND_BYTES and len(pieces) >= n_shards:
             yield pieces
             pieces, nbytes = [], 0

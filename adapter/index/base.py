@@ -1,21 +1,22 @@
 """FAISS's methods, written once for every index class."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
 
 from adapter.index.foreign import faiss_contents, is_faiss_index
 from adapter.index.ids import Labels
-from adapter.index.searching import search_among, search_range
 from adapter.index.selectors import allowed_rows, selected_rows
 from adapter.index.settings import Settings
-from adapter.index.state import State, fresh_state, with_rows, without_rows
-from adapter.kernels.exact import normalise, scorable
-from adapter.tables.store import compacted, live_rows, search_exactly, vectors
-from adapter.tables.textbook import TextbookTables
+from adapter.index.state import State, appended_rows, fresh_state, loaded_state, maintained, shared_state, without_rows
+from adapter.limits import MAX_K, MAX_NTOTAL
+from adapter.lsh.kinds import KINDS
+from adapter.lsh.protocol import Effort
+from adapter.parts import require
+from adapter.storage.index_files import pickled
+from adapter.storage.schema import SavedIndex
 from adapter.validation import (
-    MAX_K,
-    MAX_NTOTAL,
     as_ids,
     as_new_ids,
     as_output,
@@ -28,6 +29,10 @@ from adapter.validation import (
     like,
     whole_number,
 )
+from adapter.vectors.exact import normalise, scorable
+from adapter.vectors.metrics import flipped
+from adapter.vectors.ranges import gathered
+from adapter.vectors.store import Store, empty_store, live_rows, vectors
 
 _SCORE, _ID = np.dtype(np.float32), np.dtype(np.int64)
 
@@ -40,6 +45,10 @@ class Index(Settings):
     """
 
     __slots__ = ()
+
+    def _initialise(self, **arguments: Any) -> None:
+        """Run the constructor of this package's class, whatever that of a subclass takes."""
+        Settings.__init__(self, **arguments)
 
     def _arguments(self) -> dict[str, Any]:
         """The constructor's arguments for an empty index like this one."""
@@ -94,24 +103,30 @@ class Index(Settings):
         if ids is None and self._stable_ids:
             ids = state.ntotal + np.arange(len(x))
         if state.ntotal:
-            check_id_kind(isinstance(state.names, Labels), ids is not None)
+            check_id_kind(isinstance(state.row_ids, Labels), ids is not None)
         check_total(state.ntotal + len(x))
-        return with_rows(state, x, ids, self._recipe) if len(x) else state
+        return maintained(appended_rows(state, x, ids)) if len(x) else state
 
-    def _search_rows(self, state: State, x: Any, k: int, params: Any, allowed: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _search_rows(
+        self, state: State, x: Any, k: int, effort: Effort, params: Any, allowed: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
         xq = self._vectors(x, True)
         shape = len(xq), whole_number(k, "k", 1, MAX_K)
         D, I = np.empty(shape, _SCORE), np.empty(shape, _ID)
         rows = None if params is None and allowed is None else allowed_rows(state, params, allowed)
-        if rows is not None:
-            done = search_among(state, self._recipe, xq, D, I, self._effort, rows)
-        elif state.tables is None:
-            done = search_exactly(state.store, xq, D, I)
-        else:
-            done = state.tables.search(state.store, self._recipe, xq, D, I, self._effort)
-        if not done:
+        if not state.tables.search(state.store, xq, D, I, effort, rows):
             check_values(xq)
         return D, I
+
+    def _range_search_rows(
+        self, state: State, x: Any, thresh: float, effort: Effort, params: Any, allowed: Any
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        store, xq = state.store, self._checked_vectors(x, True)
+        rows, floor = allowed_rows(state, params, allowed), flipped(store.metric, as_radius(thresh))
+        return gathered(state.tables.range_search(store, xq, floor, effort, rows), len(xq), store.metric)
+
+    def _reconstruct_rows(self, store: Store, rows: np.ndarray) -> np.ndarray:
+        return self._from_stored(vectors(store, rows))
 
     def search(
         self, x: Any, k: int, D: Any = None, I: Any = None, *, params: Any = None, allowed: Any = None
@@ -122,10 +137,10 @@ class Index(Settings):
         `allowed`, an array of ids, each restrict the search. A given `D` or `I` is filled in place.
         """
         state = self._state
-        scores, rows = self._search_rows(state, x, k, params, allowed)
+        scores, rows = self._search_rows(state, x, k, self._effort, params, allowed)
         if D is None and I is None and type(x) is np.ndarray:
-            return scores, state.names.of_rows(rows)
-        return as_output(x, D=(scores, D), I=(state.names.of_rows(rows), I))
+            return scores, state.row_ids.of_rows(rows)
+        return as_output(x, D=(scores, D), I=(state.row_ids.of_rows(rows), I))
 
     def assign(self, x: Any, k: int = 1, labels: Any = None) -> Any:
         """The ids that `search` gives."""
@@ -136,47 +151,47 @@ class Index(Settings):
     ) -> tuple[Any, Any, Any]:
         """As `search`, with the vectors too: float32 (n, k, d), NaN where the id is -1."""
         state = self._state
-        scores, rows = self._search_rows(state, x, k, params, allowed)
-        found = self._from_stored(vectors(state.store, rows[rows >= 0]))
+        scores, rows = self._search_rows(state, x, k, self._effort, params, allowed)
+        found = self._reconstruct_rows(state.store, rows[rows >= 0])
         if len(found) < rows.size:
             found, real = np.full((rows.size, self._d), np.nan, np.float32), found
             found[rows.ravel() >= 0] = real
-        return as_output(x, D=(scores, D), I=(state.names.of_rows(rows), I), R=(found.reshape(*rows.shape, self._d), R))
+        return as_output(
+            x, D=(scores, D), I=(state.row_ids.of_rows(rows), I), R=(found.reshape(*rows.shape, self._d), R)
+        )
 
     def range_search(self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None) -> tuple[Any, Any, Any]:
         """`(lims, D, I)` of scores strictly better than `thresh`. Query `i` has `lims[i]:lims[i + 1]`."""
-        state, xq = self._state, self._checked_vectors(x, True)
-        rows = allowed_rows(state, params, allowed)
-        lims, D, I = search_range(state, self._recipe, xq, as_radius(thresh), self._effort, rows)
-        return like(x, lims), like(x, D), like(x, state.names.of_rows(I))
+        state = self._state
+        lims, D, I = self._range_search_rows(state, x, thresh, self._effort, params, allowed)
+        return like(x, lims), like(x, D), like(x, state.row_ids.of_rows(I))
 
     def candidates(self, x: Any) -> list[np.ndarray]:
         """For each query, the sorted ids in the buckets that it probes for ten neighbours."""
         state, xq = self._state, self._checked_vectors(x, True)
-        store, tables = state.store, state.tables
-        rows = (tables.candidates(store, self._recipe, q, self._effort) if tables else live_rows(store) for q in xq)
-        return [np.sort(state.names.of_rows(some.astype(np.int64))) for some in rows]
+        rows = (state.tables.candidates(state.store, q, self._effort) for q in xq)
+        return [np.sort(state.row_ids.of_rows(some.astype(np.int64))) for some in rows]
 
     @property
     def planes(self) -> np.ndarray:
         """A copy of the textbook mode's planes, (n_tables, n_bits, kept dimensions)."""
-        if not isinstance(tables := self._state.tables, TextbookTables):
+        if (planes := self._state.tables.planes) is None:
             raise AttributeError('only an index with planes="gaussian" has one plane for each table and bit')
-        return tables.planes.copy()
+        return planes.copy()
 
     def reconstruct_batch(self, key: Any, x: Any = None) -> Any:
         """The stored vectors with the ids `key`: float32 (n, d). Of a repeated id, the last added."""
         state, ids = self._state, as_ids(key, "key")
-        rows = state.names.last_rows(state.store, ids)
+        rows = state.row_ids.last_rows(state.store, ids)
         if len(rows) and rows.min() < 0:
             raise RuntimeError(f"key {ids[rows.argmin()]} not found among the {state.ntotal:,} vectors")
-        return as_output(key, x=(self._from_stored(vectors(state.store, rows)), x))[0]
+        return as_output(key, x=(self._reconstruct_rows(state.store, rows), x))[0]
 
     def reconstruct(self, key: Any, x: Any = None) -> Any:
         """The stored vector with the id `key`: float32 (d,)."""
-        store, names, _, _ = self._state
+        store, row_ids, _, _ = self._state
         usual = x is None and isinstance(key, (int, np.int64)) and -(2**63) <= key < 2**63
-        if usual and (row := names.last_row(store, int(key))) >= 0:
+        if usual and (row := row_ids.last_row(store, int(key))) >= 0:
             return as_reconstructed(0, self._from_stored(vectors(store, np.array([row])))[0], None)
         if len(ids := as_ids(key, "key")) != 1:
             raise ValueError(f"key must be one id, got {len(ids)}; use reconstruct_batch")
@@ -197,7 +212,7 @@ class Index(Settings):
         """
         with self._lock:
             if len(rows := selected_rows(self._state_to_change(), x)):
-                self._state = without_rows(self._state, rows, self._recipe)
+                self._state = without_rows(self._state, rows)
         return len(rows)
 
     def reset(self) -> None:
@@ -206,27 +221,25 @@ class Index(Settings):
             self._state = self._empty_state()
 
     def _empty_state(self) -> State:
-        return fresh_state(compacted(self._state.store, np.zeros(0, np.int32)), None, self._recipe)
+        store, _, options, _ = self._state
+        return fresh_state(empty_store(store.d, store.codec, store.metric), None, options)
 
     def _contents(self) -> tuple[np.ndarray, np.ndarray | None]:
         """The stored vectors in order, and their ids if they were added with any."""
-        store, names, *_ = self._state
-        rows = live_rows(store)
-        return vectors(store, rows), names.ids[rows] if isinstance(names, Labels) else None
+        state = self._state
+        rows, ids = live_rows(state.store), state.given_ids
+        return vectors(state.store, rows), None if ids is None else ids[rows]
 
     @property
     def ids(self) -> np.ndarray:
         """A copy of the id of each stored vector, in the order of adding: (ntotal,) int64."""
-        store, names, *_ = self._state
-        return names.of_rows(live_rows(store).astype(np.int64))
-
-    def _ids(self) -> np.ndarray:
-        return self.ids
+        store, row_ids, *_ = self._state
+        return row_ids.of_rows(live_rows(store).astype(np.int64))
 
     @property
     def id_map(self) -> Any:
         """`ids` as `faiss.IndexIDMap` holds them, for `faiss.vector_to_array`."""
-        if self.ntotal and not isinstance(self._state.names, Labels):
+        if self.ntotal and not isinstance(self._state.row_ids, Labels):
             raise AttributeError("this index has no id_map: its ids are positions")
         try:
             import faiss
@@ -281,15 +294,48 @@ class Index(Settings):
             if other.ntotal:
                 self._state, other._state = self._merged(*other._contents(), add_id), other._empty_state()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from adapter.storage.index_files import pickled
+    def _saved(self, state: State) -> SavedIndex:
+        store, _, options, tables = state
+        return SavedIndex(
+            settings=self._arguments(),
+            store=store,
+            ids=state.given_ids,
+            tables_version=KINDS[options.planes].version,
+            tables=tables.saved(store),
+            verbose=bool(self.verbose),
+            metadata={**self.metadata},
+            wrappers=[],
+        )
 
-        return pickled(self)
+    @classmethod
+    def _from_arguments(cls, arguments: dict[str, Any]) -> Self:
+        """An empty index of this class. A user's subclass may take other arguments, so its constructor is skipped."""
+        index = cls.__new__(cls)
+        index._initialise(**arguments)
+        return index
+
+    @classmethod
+    def from_saved(cls, saved: SavedIndex) -> Self:
+        """The index that a file holds, for `read_index` and pickles. Parts that disagree are a `ValueError`."""
+        index = cls._from_arguments(saved.settings)
+        empty, _, options, _ = index._state
+        require((saved.store.d, saved.store.codec) == (empty.d, empty.codec), "settings")
+        index._state, index.metadata, index.verbose = loaded_state(saved, options), saved.metadata, saved.verbose
+        return index
+
+    def _attributes(self) -> dict[str, Any]:
+        """The user's own values, those of a subclass included."""
+        return {"metadata": self.metadata, "verbose": self.verbose, **getattr(self, "__dict__", {})}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled(type(self), self._saved(self._state)._replace(metadata={}), self._attributes())
 
     def __copy__(self, memo: object = None) -> Self:
-        from adapter.storage.index_files import clone_index
-
-        return clone_index(self)
+        clone = self._from_arguments(self._arguments())
+        clone._state = shared_state(self._state)
+        for name, value in copy.deepcopy(self._attributes()).items():
+            setattr(clone, name, value)
+        return clone
 
     __deepcopy__ = __copy__
 

@@ -14,7 +14,7 @@ import numpy as np
 from adapter.index.base import Index
 from adapter.index.ids import Labels, Positions
 from adapter.index.state import State
-from adapter.tables.store import live_flags
+from adapter.vectors.store import live_flags
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,31 +33,31 @@ class IdMap(Index):
 
     __slots__ = ("_inner",)
 
-    _d, _effort, _lock, _normalize, _recipe = map(_of_inner, ["_d", "_effort", "_lock", "_normalize", "_recipe"])
+    _d, _effort, _lock, _normalize = map(_of_inner, ["_d", "_effort", "_lock", "_normalize"])
     _to_stored, _from_stored, _stored_like = map(_of_inner, ["_to_stored", "_from_stored", "_stored_like"])
 
     def __init__(self, inner: Index) -> None:
         self._inner, self._id_map, self._stable_ids = inner, None, False
         with inner._lock:
             state = inner._state
-            if state.ntotal and not isinstance(state.names, Labels):
-                state = state._replace(names=Labels(state.names.of_rows(np.arange(len(state.store.data)))))
+            if state.ntotal and not isinstance(state.row_ids, Labels):
+                state = state._replace(row_ids=Labels(state.row_ids.of_rows(np.arange(len(state.store.data)))))
             self._state, inner._id_map = state, weakref.ref(self)
 
     @property
     def _state(self) -> State:
         state: Any = self._inner._state
-        return state._replace(names=state.names.labels) if state.ntotal else state
+        return state._replace(row_ids=state.row_ids.labels) if state.ntotal else state
 
     @_state.setter
     def _state(self, state: State) -> None:
-        if isinstance(state.names, Labels):
+        if isinstance(state.row_ids, Labels):
             old = self._inner._state
-            if isinstance(old.names, Positions) and old.store.live is state.store.live:
-                removed = old.names.removed  # so that an add does not read every row
+            if isinstance(old.row_ids, Positions) and old.store.live is state.store.live:
+                removed = old.row_ids.removed  # so that an add does not read every row
             else:
                 removed = np.flatnonzero(~live_flags(state.store))
-            state = state._replace(names=_MappedPositions(removed, state.names))
+            state = state._replace(row_ids=_MappedPositions(removed, state.row_ids))
         self._inner._state = state
 
     def _with(self, x: np.ndarray, ids: np.ndarray | None) -> State:
@@ -65,7 +65,7 @@ class IdMap(Index):
             raise RuntimeError("add does not make sense with an IndexIDMap: vectors need ids, as from add_with_ids")
         return super()._with(x, ids)
 
-    def snapshot(self) -> Index:
+    def with_own_ids(self) -> Index:
         """An index of the inner one's class that holds the ids itself, to save or to clone. It must not be changed."""
         index = copy.copy(self._inner)
         index._state = self._state

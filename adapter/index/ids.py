@@ -9,15 +9,22 @@ from typing import Self
 
 import numpy as np
 
-from adapter.index.matching import keep_live, list_flagged, look_up_sorted, match_dense, match_in_order, match_sorted
-from adapter.kernels.exact import Store
-from adapter.kernels.filters import distinct_below, look_up_bits
-from adapter.tables.arrays import extended
-from adapter.tables.store import are_live, live_flags, live_rows
+from adapter.arrays import extended
+from adapter.index.matching import (
+    distinct_below,
+    keep_live,
+    list_flagged,
+    look_up_bits,
+    look_up_sorted,
+    match_dense,
+    match_in_order,
+    match_sorted,
+)
+from adapter.vectors.store import Store, are_live, live_flags, live_rows
 
-_UNSORTED = 4096  # newest ids, beyond a 64th of all, that a look-up reads one by one
+_UNSORTED = 4096  # the newest ids stay unsorted until there are this many, plus a 64th of all
 _FEW = 8  # ids that are quicker to find by comparing than by sorting
-_MANY = 4096  # rows that are quicker to find in a list of all than one by one, if they are a 16th of all
+_MANY = 4096  # more positions than this, and than a 16th of the rows, are looked up in a list of the live rows
 _PASS = 64  # a filter of more than one id for so many rows is matched in one pass over all the rows
 _DENSE = 16  # ids are dense if their range is at most so many times their number
 
@@ -31,6 +38,10 @@ class Positions:
     """A row's id is the number of live rows before it."""
 
     removed: np.ndarray  # rows, ascending
+
+    @property
+    def nbytes(self) -> int:
+        return self.removed.nbytes
 
     @cached_property
     def _gaps(self) -> np.ndarray:
@@ -51,28 +62,28 @@ class Positions:
 
     def last_row(self, store: Store, id: int) -> int:
         """The row of one id, or -1."""
-        if not 0 <= id < len(store.data) - len(self.removed):
+        if not 0 <= id < store.n_live:
             return -1
         return id + int(self._gaps.searchsorted(np.int32(id), "right")) if len(self.removed) else id
 
     def last_rows(self, store: Store, ids: np.ndarray) -> np.ndarray:
         """The row of each id, or -1."""
-        known = ids.view(np.uint64) < len(store.data) - len(self.removed)
+        known = ids.view(np.uint64) < store.n_live
         rows = self._rows(store, (ids * known).astype(np.int32)) if len(self.removed) else ids
         return np.where(known, rows, -1)
 
     def rows_among(self, store: Store, ids: np.ndarray) -> np.ndarray:
-        known, end = np.empty(len(ids), np.int32), len(store.data) - len(self.removed)
+        known, end = np.empty(len(ids), np.int32), store.n_live
         if (count := distinct_below(ids, end, known)) < 0:
             count = distinct_below(np.sort(ids), end, known)
         return self._rows(store, known[:count])
 
     def rows_between(self, store: Store, low: int, end: int) -> np.ndarray:
-        end = max(min(end, len(store.data) - len(self.removed)), 0)
+        end = max(min(end, store.n_live), 0)
         return self._rows(store, np.arange(min(max(low, 0), end), end, dtype=np.int32))
 
     def rows_in_bitmap(self, store: Store, bitmap: np.ndarray) -> np.ndarray:
-        count = min(len(store.data) - len(self.removed), 8 * len(bitmap))
+        count = min(store.n_live, 8 * len(bitmap))
         return self._rows(store, flagged(np.unpackbits(bitmap, count=count, bitorder="little").view(bool)))
 
 
@@ -83,6 +94,10 @@ class Labels:
     ids: np.ndarray
     # The order of the first ids, and those ids in order: made at the first look-up, kept as rows are added.
     _sorted: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+
+    @property
+    def nbytes(self) -> int:
+        return self.ids.nbytes
 
     def appended(self, ids: np.ndarray) -> Self:
         longer = extended(self.ids, len(self.ids) + len(ids))

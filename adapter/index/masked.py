@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from adapter.index.base import Index
-from adapter.index.settings import METRIC_INNER_PRODUCT, METRIC_L2
+from adapter.limits import MAX_D
 from adapter.mask import DimensionMask
-from adapter.validation import MAX_D, one_of, whole_number
+from adapter.validation import one_of, whole_number
+from adapter.vectors.metrics import METRIC_INNER_PRODUCT, METRIC_L2
 
 
 class IndexMaskedLSH(Index):
@@ -34,6 +35,9 @@ class IndexMaskedLSH(Index):
         super().__init__(whole_number(mask.d_in, "the mask's d_in", 1, MAX_D), metric, **options)
         if mask.folded and not rescore and self.metric_type == METRIC_L2:
             raise ValueError("a folded mask preserves inner products, not distances: with METRIC_L2 use rescore=True")
+
+    def _initialise(self, **arguments: Any) -> None:
+        IndexMaskedLSH.__init__(self, **arguments)
 
     @property
     def mask(self) -> DimensionMask:

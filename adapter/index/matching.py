@@ -6,7 +6,7 @@ which spares Numba's test for negative ones.
 
 import numpy as np
 
-from adapter.kernels.jit import kernel
+from adapter.compiler.jit import kernel
 
 
 @kernel
@@ -87,3 +87,22 @@ def keep_live(rows: np.ndarray, live: np.ndarray) -> int:
         rows[np.uint64(count)] = row = rows[at]
         count += row >> 3 >= len(live) or live[np.uint64(row >> 3)] >> (row & 7) & 1 != 0
     return count
+
+
+@kernel
+def distinct_below(values: np.ndarray, end: int, out: np.ndarray) -> int:
+    """List the distinct values from 0 to `end - 1`. Return how many, or -1 if they are not in order."""
+    count, last = 0, -1
+    for value in values:
+        if 0 <= value < last:
+            return -1
+        if last < value < end:
+            out[count], count, last = value, count + 1, value
+    return count
+
+
+@kernel
+def look_up_bits(bitmap: np.ndarray, ids: np.ndarray, out: np.ndarray) -> None:
+    """As `faiss.IDSelectorBitmap`, which reads only the bytes of the ids that it is asked about."""
+    for at in range(len(ids)):
+        out[at] = 0 <= ids[at] >> 3 < len(bitmap) and bitmap[ids[at] >> 3] >> (ids[at] & 7) & 1

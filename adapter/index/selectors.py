@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from adapter.index.ids import Labels, flagged
+from adapter.index.ids import Labels, Positions, flagged
 from adapter.index.state import State
-from adapter.tables.store import live_flags, live_rows
 from adapter.validation import as_ids
+from adapter.vectors.codecs import Codec
+from adapter.vectors.metrics import Metric
+from adapter.vectors.store import Store, live_flags, live_rows, store_of
 
 T = TypeVar("T")
 
@@ -69,33 +71,46 @@ def allowed_rows(state: State, params: Any, allowed: Any) -> np.ndarray | None:
         return None if allowed is None else selected_rows(state, allowed)
     if allowed is None:
         return selected_rows(state, selector)
-    return flagged(_flags(state, selector) & _flags(state, allowed))
+    return flagged(_flags(state.store, state.row_ids, selector) & _flags(state.store, state.row_ids, allowed))
 
 
 def selected_rows(state: State, selector: Any) -> np.ndarray:
-    store, names, ids = state.store, state.names, listed_ids(selector)
+    """The rows that one filter picks."""
+    return _picked_rows(state.store, state.row_ids, selector)
+
+
+def _picked_rows(store: Store, row_ids: Positions | Labels, selector: Any) -> np.ndarray:
+    ids = listed_ids(selector)
     if isinstance(ids, range):
-        return names.rows_between(store, ids.start, ids.stop)
+        return row_ids.rows_between(store, ids.start, ids.stop)
     if ids is not None:
-        return names.rows_among(store, ids)
+        return row_ids.rows_among(store, ids)
     if (kind := type(selector).__name__) == "IDSelectorBitmap":
-        return names.rows_in_bitmap(store, _array(selector.bitmap, selector.n, np.uint8))
+        return row_ids.rows_in_bitmap(store, _array(selector.bitmap, selector.n, np.uint8))
     if kind == "IDSelectorAll":
         return live_rows(store)
     if kind == "IDSelectorNot":
-        return flagged(live_flags(store) ^ _flags(state, _operand(selector, "sel")))
+        return flagged(live_flags(store) ^ _flags(store, row_ids, _operand(selector, "sel")))
     if kind in _LOGIC:
-        return flagged(_LOGIC[kind](*(_flags(state, _operand(selector, side)) for side in ("lhs", "rhs"))))
+        return flagged(_LOGIC[kind](*(_flags(store, row_ids, _operand(selector, side)) for side in ("lhs", "rhs"))))
     if kind != "IDSelectorBatch":
-        return _asked_rows(state, selector)
+        return _asked_rows(store, row_ids, selector)
     # An id map and its inner index share a store, and name its rows differently.
-    version = weakref.ref(store), weakref.ref(names)
-    return _batches.get(selector, version, lambda: _batch_rows(state, selector))
+    version = weakref.ref(store), weakref.ref(row_ids)
+    return _batches.get(selector, version, lambda: _batch_rows(store, row_ids, selector))
 
 
-def _flags(state: State, selector: Any) -> np.ndarray:
-    flags = np.zeros(len(state.store.data), bool)
-    flags[selected_rows(state, selector)] = True
+def selected_ids(selector: Any, ids: np.ndarray) -> np.ndarray:
+    """Those of `ids` that a filter picks, in their order. No vectors are needed."""
+    if not len(ids):
+        return ids
+    store = store_of(np.zeros((len(ids), 0), np.uint8), 0, Codec.float32, Metric.L2)
+    return ids[_picked_rows(store, Labels(ids.copy()), selector)]
+
+
+def _flags(store: Store, row_ids: Positions | Labels, selector: Any) -> np.ndarray:
+    flags = np.zeros(len(store.data), bool)
+    flags[_picked_rows(store, row_ids, selector)] = True
     return flags
 
 
@@ -111,34 +126,35 @@ def _operand(selector: Any, name: str) -> Any:
     return next((s for s in (given if isinstance(given, tuple) else [given]) if s.this == operand.this), operand)
 
 
-def _by_place(state: State, selector: Any) -> Any:
+def _by_place(store: Store, row_ids: Positions | Labels, selector: Any) -> Any:
     """A selector that takes a place among the live rows, in place of an id."""
     import faiss
 
-    store, names, _, _ = state
-    if not isinstance(names, Labels):
+    if not isinstance(row_ids, Labels):
         return selector
     holder = faiss.IndexIDMap(faiss.IndexFlatL2(1))
-    faiss.copy_array_to_vector(names.ids[live_flags(store)] if len(store.live) else names.ids, holder.id_map)
+    faiss.copy_array_to_vector(row_ids.ids[live_flags(store)] if len(store.live) else row_ids.ids, holder.id_map)
     return faiss.IDSelectorTranslated(holder, selector)  # type: ignore[arg-type]
 
 
-def _asked_rows(state: State, selector: Any) -> np.ndarray:
+def _asked_rows(store: Store, row_ids: Positions | Labels, selector: Any) -> np.ndarray:
     """Have FAISS call any selector for every id, by removing the others from an index of row numbers."""
     import faiss
 
     holder = faiss.IndexFlatL2(1)
-    holder.add(live_rows(state.store).view(np.float32)[:, None])
-    holder.remove_ids(faiss.IDSelectorNot(_by_place(state, selector)))
+    holder.add(live_rows(store).view(np.float32)[:, None])
+    holder.remove_ids(faiss.IDSelectorNot(_by_place(store, row_ids, selector)))
     return faiss.vector_to_array(holder.codes).view(np.int32)
 
 
-def _batch_rows(state: State, selector: Any) -> np.ndarray:
+def _batch_rows(store: Store, row_ids: Positions | Labels, selector: Any) -> np.ndarray:
     """The same in half the time, by a range search of zeros. A selector that raised here would abort Python."""
     import faiss
 
-    zeros, found = np.zeros(state.ntotal + 1, np.float32), faiss.RangeSearchResult(1)
+    zeros, found = np.zeros(store.n_live + 1, np.float32), faiss.RangeSearchResult(1)
     pointer: Any = faiss.swig_ptr(zeros)
-    faiss.range_search_inner_product(pointer, pointer, 1, 1, state.ntotal, -1, found, _by_place(state, selector))
+    faiss.range_search_inner_product(
+        pointer, pointer, 1, 1, store.n_live, -1, found, _by_place(store, row_ids, selector)
+    )
     places = _array(found.labels, int(_array(found.lims, 2, np.uint64)[1]), np.int64)
-    return live_rows(state.store).take(places) if len(state.store.live) else places.astype(np.int32)
+    return live_rows(store).take(places) if len(store.live) else places.astype(np.int32)

@@ -9,12 +9,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from adapter.index.state import State, fresh_state
-from adapter.tables.recipe import MAX_BITS, MAX_PROBES, MAX_TABLES, Effort, Recipe
-from adapter.tables.store import ITEM_SIZES, empty_store
-from adapter.validation import MAX_D, one_of, whole_number
-
-METRIC_INNER_PRODUCT = 0
-METRIC_L2 = 1
+from adapter.limits import MAX_D
+from adapter.lsh.kinds import KINDS
+from adapter.lsh.protocol import MAX_BITS, MAX_PROBES, MAX_TABLES, Effort, TableOptions
+from adapter.validation import one_of, whole_number
+from adapter.vectors.codecs import Codec
+from adapter.vectors.metrics import METRIC_INNER_PRODUCT, Metric
+from adapter.vectors.store import empty_store
 
 _indexes: "weakref.WeakSet[Settings]" = weakref.WeakSet()
 
@@ -43,7 +44,6 @@ class Settings:
         "_id_map",
         "_lock",
         "_normalize",
-        "_recipe",
         "_stable_ids",
         "_state",
         "metadata",
@@ -70,8 +70,8 @@ class Settings:
         self._stable_ids = one_of(stable_ids, "stable_ids", (False, True))
         self._id_map: weakref.ref[Any] | None = None  # the `IdMap` around this index, which alone may change it
         self._normalize = one_of(normalize, "normalize", (False, True))
-        self._recipe = Recipe(
-            one_of(planes, "planes", ("fitted", "gaussian")),
+        options = TableOptions(
+            one_of(planes, "planes", KINDS),
             _optional(n_tables, "n_tables", MAX_TABLES),
             _optional(n_bits, "n_bits", MAX_BITS),
             whole_number(seed, "seed", 0, 2**64 - 1),
@@ -79,9 +79,9 @@ class Settings:
         )
         self.recall = recall
         self.n_probes = n_probes
-        l2 = one_of(metric, "metric", (METRIC_INNER_PRODUCT, METRIC_L2)) == METRIC_L2
-        store = empty_store(stored_d, one_of(storage, "storage", ITEM_SIZES), l2)
-        self._state: State = fresh_state(store, None, self._recipe)
+        codec = Codec[one_of(storage, "storage", Codec.__members__)]
+        store = empty_store(stored_d, codec, Metric(one_of(metric, "metric", [int(each) for each in Metric])))
+        self._state: State = fresh_state(store, None, options)
         self._lock = threading.Lock()
         _indexes.add(self)
         self.verbose = False  # FAISS code sets it; nothing is printed
@@ -93,17 +93,17 @@ class Settings:
 
     def _options(self) -> dict[str, Any]:
         """The constructor's keyword arguments for an empty index like this one."""
-        recipe, itemsize = self._recipe, self._state.store.itemsize
+        store, _, options, _ = self._state
         return {
             "metric": self.metric_type,
             "recall": self.recall,
             "normalize": self._normalize,
-            "n_tables": recipe.n_tables,
-            "n_bits": recipe.n_bits,
+            "n_tables": options.n_tables,
+            "n_bits": options.n_bits,
             "n_probes": self.n_probes,
-            "planes": recipe.planes,
-            "seed": recipe.seed,
-            "storage": next(name for name, size in ITEM_SIZES.items() if size == itemsize),
+            "planes": options.planes,
+            "seed": options.seed,
+            "storage": store.codec.name,
             "stable_ids": self._stable_ids,
         }
 
@@ -120,7 +120,7 @@ class Settings:
     @property
     def metric_type(self) -> int:
         """`METRIC_INNER_PRODUCT` or `METRIC_L2`."""
-        return self._state.store.l2
+        return int(self._state.store.metric)
 
     @property
     def is_trained(self) -> bool:
@@ -131,6 +131,11 @@ class Settings:
     def normalize(self) -> bool:
         """Whether vectors and queries are scaled to unit length."""
         return self._normalize
+
+    @property
+    def stable_ids(self) -> bool:
+        """Whether `add` gives ids that removal does not shift."""
+        return self._stable_ids
 
     @property
     def nbytes(self) -> int:

@@ -1,4 +1,4 @@
-"""The bridge to FAISS, which is imported only when one of these is called."""
+"""The bridge to FAISS, which is imported only when a call needs it."""
 
 from adapter.integrations.conversion import from_faiss, to_faiss
 from adapter.integrations.patching import patch_faiss

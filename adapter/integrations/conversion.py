@@ -9,9 +9,9 @@ from adapter.index.base import Index
 from adapter.index.foreign import faiss_contents, is_faiss_index, only_normalizes, transforms
 from adapter.index.hyperplane import IndexHyperplaneLSH
 from adapter.index.masked import IndexMaskedLSH
-from adapter.index.settings import METRIC_L2
 from adapter.integrations.patching import is_patched
 from adapter.mask import DimensionMask
+from adapter.vectors.metrics import METRIC_L2
 
 _UNIT = 0.02  # how far from 1 the squared length of a stored unit vector can be
 

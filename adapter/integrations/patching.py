@@ -12,8 +12,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from adapter import storage
 from adapter.index.base import Index
+from adapter.integrations import index_io
 from adapter.threads import MAX_THREADS, set_num_threads
 
 _lock = threading.Lock()
@@ -61,7 +61,7 @@ def _write_index(original: Callable[..., Any], index: Any, file: Any, *flags: in
 
     if not _is_ours(index):
         return original(index, file, *flags)
-    return storage.write_index(index, _Stream(file) if isinstance(file, faiss.IOWriter) else file)  # type: ignore[arg-type]
+    return index_io.write_index(index, _Stream(file) if isinstance(file, faiss.IOWriter) else file)  # type: ignore[arg-type]
 
 
 def _read_stream(original: Callable[..., Any], reader: Any, *flags: int) -> Any:
@@ -72,7 +72,7 @@ def _read_stream(original: Callable[..., Any], reader: Any, *flags: int) -> Any:
         unknown = _UNKNOWN_START.search(str(error))
         if not unknown or not _starts_ours(start := int(unknown[1], 16).to_bytes(_START, sys.byteorder)):
             raise
-    return storage.read_index(_Stream(reader, start))  # type: ignore[arg-type]
+    return index_io.read_index(_Stream(reader, start))  # type: ignore[arg-type]
 
 
 def _read_index(original: Callable[..., Any], file: Any, *flags: int) -> Any:
@@ -83,12 +83,12 @@ def _read_index(original: Callable[..., Any], file: Any, *flags: int) -> Any:
     if isinstance(file, str | os.PathLike) and os.access(file, os.R_OK) and Path(file).is_file():
         with Path(file).open("rb") as opened:
             if _starts_ours(opened.read(_START)):
-                return storage.read_index(file, *flags)
+                return index_io.read_index(file, *flags)
     return original(file, *flags)
 
 
 def _clone_index(original: Callable[..., Any], index: Any) -> Any:
-    return storage.clone_index(index) if _is_ours(index) else original(index)
+    return index_io.clone_index(index) if _is_ours(index) else original(index)
 
 
 def _downcast_index(original: Callable[..., Any], index: Any) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from adapter.index.base import Index
 from adapter.index.foreign import is_faiss_index, transforms
 from adapter.index.id_map import IdMap
-from adapter.storage import clone_index
+from adapter.integrations.index_io import clone_index
 from adapter.validation import as_array, as_output, as_reconstructed, as_vectors, like
 
 
@@ -64,7 +64,7 @@ class Wrapper:
 
 def _contents(inner: Any, wrapper: Wrapper) -> tuple[Index, list[dict[str, str]]]:
     index, descriptions = inner.contents() if isinstance(inner, Wrapper) else (inner, [])
-    return index.snapshot() if isinstance(index, IdMap) else index, [*descriptions, wrapper.description()]
+    return index.with_own_ids() if isinstance(index, IdMap) else index, [*descriptions, wrapper.description()]
 
 
 def _by_id(index: Any) -> Any:

@@ -4,17 +4,17 @@ import base64
 import json
 import os
 import warnings
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from adapter.files import replace_atomically
-from adapter.kernels.masking import mask_rows
+from adapter.files import local_path, replace_atomically
+from adapter.limits import MAX_LENGTH
 from adapter.mask.folding import Fold, fit_fold
+from adapter.mask.kernels import mask_rows
 from adapter.mask.overlap import MAX_WIDTH, Method, as_weights, drop_order, overlaps
 from adapter.models import Tower, named_projection, prune, weights_fingerprint
-from adapter.validation import MAX_LENGTH, as_ids, as_rows, as_vectors, check_values, whole_number
+from adapter.validation import as_ids, as_rows, as_vectors, check_values, whole_number
 
 FORMAT = "lsh-adapter mask 1"
 MAX_FILE_BYTES = 2**30  # above the largest fold of the widest mask
@@ -205,9 +205,9 @@ class DimensionMask:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file written by `save`."""
         try:
-            if Path(path).stat().st_size > MAX_FILE_BYTES:
+            if (file := local_path(path)).stat().st_size > MAX_FILE_BYTES:
                 raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
-            return cls.from_dict(json.loads(Path(path).read_bytes()))
+            return cls.from_dict(json.loads(file.read_bytes()))
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{os.fspath(path)} is not a mask file: {error}") from None
 

@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-RIDGE = 0.02  # of the mean variance: less fits the sample closer, but serves other kinds of vector worse
+from adapter.regression import ridge_regression
+
 MAX_SAMPLE = 32_768  # more rows no longer change the fit
 
 
@@ -35,8 +36,7 @@ def fit_fold(sample: np.ndarray, kept: np.ndarray, dropped: np.ndarray) -> Fold:
         raise ValueError("sample must hold at least one vector that is not zero")
     x /= np.where(lengths > 0, lengths, 1)
     moments = x.T @ x
-    moments[np.diag_indices_from(moments)] += RIDGE * moments.diagonal().mean()
-    A = np.linalg.solve(moments[np.ix_(kept, kept)], moments[np.ix_(kept, dropped)])
+    A = ridge_regression(moments[np.ix_(kept, kept)], moments[np.ix_(kept, dropped)], moments.diagonal().mean())
 
     U, s, Vt = np.linalg.svd(A, full_matrices=False)
     c = 1 / np.sqrt(1 + s**2)

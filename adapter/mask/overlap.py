@@ -4,12 +4,12 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from adapter.kernels.masking import shared_weight
+from adapter.mask.kernels import shared_weight
 from adapter.validation import as_array, one_of, whole_number
 
 Method = Literal["overlap", "weighted"]
 
-MAX_WIDTH = 16_384  # the table of overlaps grows with the square of the width
+MAX_WIDTH = 16_384  # the matrix of overlaps grows with the square of the width
 
 
 def as_weights(W: Any) -> np.ndarray:

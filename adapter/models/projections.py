@@ -4,16 +4,13 @@ import copy
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 import xxhash
 
 from adapter.models.loading import is_name, load_model
 from adapter.validation import as_array, one_of
-
-if TYPE_CHECKING:
-    from adapter.mask import DimensionMask
 
 Tower = Literal["image", "text"]
 
@@ -106,13 +103,26 @@ def fingerprints(model: Any) -> dict[str, str]:
     return {tower: weights_fingerprint(_weights(state, key)) for tower, key in _projection_keys(state).items()}
 
 
-def check_mask(mask: "DimensionMask", model: Any, name: str) -> None:
+class Mask(Protocol):
+    """What this module reads of a `DimensionMask`, which is built on it."""
+
+    @property
+    def model(self) -> str | None: ...
+    @property
+    def fingerprint(self) -> str | None: ...
+    @property
+    def d_in(self) -> int: ...
+    @property
+    def kept(self) -> np.ndarray: ...
+
+
+def check_mask(mask: Mask, model: Any, name: str) -> None:
     """Refuse a mask that names a model, if it was not computed from the weights of this one."""
     if mask.model is not None and mask.fingerprint not in fingerprints(model).values():
         raise ValueError(f"the mask was computed from {mask.model}, and {name} has other weights")
 
 
-def prune(model: Any, mask: "DimensionMask") -> Any:
+def prune(model: Any, mask: Mask) -> Any:
     """A copy of `model` whose projections emit only `mask.kept`."""
     import torch
 
@@ -133,7 +143,7 @@ def prune(model: Any, mask: "DimensionMask") -> Any:
     def record_width(owner: Any, *attributes: str) -> None:
         for attribute in attributes:
             if getattr(owner, attribute, None) == mask.d_in:
-                setattr(owner, attribute, mask.d_out)
+                setattr(owner, attribute, len(mask.kept))
 
     model = copy.deepcopy(model)
     for key in keys.values():

@@ -1,5 +1,1 @@
-"""Save, load and copy an index. `docs/file-format.md` describes the file."""
-
-from adapter.storage.index_files import IndexFileError, clone_index, read_index, write_index
-
-__all__ = ["IndexFileError", "clone_index", "read_index", "write_index"]
+"""The index file: its container and its schema. `docs/file-format.md` describes both."""

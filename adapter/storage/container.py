@@ -13,11 +13,12 @@ from typing import Any, BinaryIO
 import numpy as np
 import xxhash
 
-from adapter.kernels.simd import LINE
-from adapter.tables.arrays import zeros
+from adapter.arrays import zeros
+from adapter.compiler.simd import LINE
+from adapter.files import map_file
+from adapter.parts import Blank, require
 
 FORMAT = "lsh-adapter index"
-VERSION = "1"
 SIGNATURE = f'{{"__metadata__":{{"format":"{FORMAT}"'.encode()  # follows the header's length
 MAX_HEADER = 1 << 20
 _DTYPES = {"U8": "|u1", "I8": "|i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4"}
@@ -25,9 +26,8 @@ _DTYPES |= {"U64": "<u8", "I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8"
 _CODES = {np.dtype(dtype): code for code, dtype in _DTYPES.items()}
 _PIECE = 1 << 21  # bytes that are copied, hashed and checked while they are in the cache
 _MAX_AXIS = 1 << 40
-_ROOM = 1.25  # so that adding to a loaded index does not start by copying it
+_GROWTH = 1.25  # spare capacity, so that adding to a loaded index does not start by copying it
 
-Blank = Callable[[np.ndarray, int], np.ndarray]  # (some rows, the number of the first) to the rows to write
 Shapes = dict[str, tuple[np.dtype, tuple[int, ...]]]
 
 
@@ -58,7 +58,7 @@ def _entries(shapes: Shapes) -> dict[str, Any]:
 
 
 def write_arrays(
-    file: BinaryIO, description: Any, arrays: Mapping[str, np.ndarray], blanks: Mapping[str, Blank]
+    file: BinaryIO, version: str, description: Any, arrays: Mapping[str, np.ndarray], blanks: Mapping[str, Blank]
 ) -> None:
     """Write JSON values and arrays. An array that is named in `blanks` passes through that function."""
     digest = xxhash.xxh3_128()
@@ -69,7 +69,7 @@ def write_arrays(
             written = file.write(left)
             left = left[len(left) if written is None else written :]
 
-    about = {"format": FORMAT, "version": VERSION, "index": json.dumps(description)}
+    about = {"format": FORMAT, "version": version, "index": json.dumps(description)}
     entries = _entries({name: (array.dtype, array.shape) for name, array in arrays.items()})
     header = json.dumps({"__metadata__": about, **entries}, separators=(",", ":")).encode()
     header += b" " * (-(8 + len(header)) % LINE)
@@ -95,15 +95,19 @@ class Reader:
             raise ValueError(f"it claims a header of {length:,} bytes")
         header = json.loads(SIGNATURE + self._read(bytearray(length - len(SIGNATURE))))
         about = header.pop("__metadata__")
-        if about["version"] != VERSION:
-            raise ValueError(f"it has format version {about['version']!r}, and this release reads {VERSION}")
-        self.description = json.loads(about["index"])
+        self.version, self.description = about["version"], json.loads(about["index"])
         self._shapes = {name: _shape(name, entry) for name, entry in header.items() if name[:1] != "_"}
         if header != _entries(self._shapes):
             raise ValueError("the offsets in its header do not follow from the shapes")
         claimed = self._position + header["_checksum"]["data_offsets"][1]
         if size not in (None, claimed):
             raise ValueError(f"it has {size:,} bytes and its header claims {claimed:,}")
+
+    def rename(self, new_name: Callable[[str], str]) -> None:
+        """Give the arrays other names."""
+        renamed = {new_name(name): shape for name, shape in self._shapes.items()}
+        require(len(renamed) == len(self._shapes), "names of arrays")
+        self._shapes = renamed
 
     def _read(self, out: Any) -> Any:
         left = whole = memoryview(out).cast("B")
@@ -120,10 +124,10 @@ class Reader:
         If `mapped`, the pass goes through a small buffer, so that it leaves no page in this process.
         """
         arrays = {}
-        mapping = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else None
+        mapping = map_file(self._file) if mapped else None
         for name, (dtype, shape) in self._shapes.items():
             if mapping is None:
-                array = zeros(shape, dtype, _ROOM)
+                array = zeros(shape, dtype, _GROWTH)
             else:
                 array = np.ndarray(shape, dtype, mapping, self._position)
                 if name == streamed and array.size and hasattr(mmap, "MADV_RANDOM"):  # no reading ahead

@@ -56,7 +56,7 @@ def test_saving_again_replaces_the_files_and_leaves_others_alone(make, saved):
     assert len(contents(saved)) == len(before)
     assert contents(saved).keys() & before.keys() == {".lock", "manifest.json", "notes.txt"}
     save = Save.read(saved)
-    assert [save.read_shard(shard).state.ntotal for shard in (0, 1)] == save.counts == [0, 0]
+    assert [save.read_shard(shard).snapshot.ntotal for shard in (0, 1)] == save.counts == [0, 0]
 
 
 def test_a_backup_made_of_hard_links_outlives_the_next_save(make, saved, tmp_path):

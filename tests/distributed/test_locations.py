@@ -11,8 +11,11 @@ from pyarrow.fs import S3FileSystem
 
 import adapter
 from adapter.distributed import ShardedIndex
+from adapter.distributed.contents import NO_POSITIONS, Contents
 from adapter.distributed.folder import Save, saving
 from adapter.distributed.locations import creating, located
+from adapter.index.snapshot import Snapshot
+from adapter.lsh.protocol import Effort
 from tests.distributed.support import XB, XQ, assert_alike
 from tests.index.support import IP, filled, plain
 
@@ -80,10 +83,10 @@ def test_a_save_to_s3_that_fails_leaves_the_last_one_whole(make, url):
 def test_saves_to_s3_that_overlap_leave_the_last_one_whole(make, url):
     with saving(folder := located(url("shards")), [0], False) as slow:
         slow.write_empty(plain())
-        slow.write_shard(0, plain(), np.empty(0, np.int64))
+        slow.write_shard(0, Contents(Snapshot(plain()), NO_POSITIONS), Effort(1, None))
         filled(make(IP), XQ).save(url("shards"))
     assert Save.read(folder) == slow
-    assert slow.read_shard(0).state.ntotal == slow.read_empty().ntotal == 0
+    assert slow.read_shard(0).snapshot.ntotal == slow.read_empty().ntotal == 0
     assert len(contents(url("shards"))) == 4
 
 

@@ -30,16 +30,18 @@ def npy(path, x):
 @given(st.lists(st.integers(0, 30)), st.lists(st.integers(0, 40), min_size=1, max_size=5))
 def test_dealing_gives_out_every_row_once_in_order_and_evens_out_the_shards(sizes, before):
     pieces, counts = [sources.Piece(None, 0, n, str(at)) for at, n in enumerate(sizes)], before[:]
-    hands = sources.dealt(pieces, counts)
+    assignments = sources.assigned(pieces, counts)
     rows = [
         (position + row - piece.start, piece.source, row)
-        for hand in hands
-        for piece, position in hand.pieces
+        for assignment in assignments
+        for piece, position in assignment.pieces
         for row in range(piece.start, piece.stop)
     ]
     expected = [(piece.source, row) for piece in pieces for row in range(piece.stop)]
     assert sorted(rows) == [(position, *row) for position, row in enumerate(expected, sum(before))]
-    assert counts == [hand.held + sources.size([piece for piece, _ in hand.pieces]) for hand in hands]
+    assert counts == [
+        assignment.held + sources.size([piece for piece, _ in assignment.pieces]) for assignment in assignments
+    ]
     assert max(counts) <= max(*before, -(-sum(counts) // len(counts)))
 
 

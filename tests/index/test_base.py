@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import adapter
-from adapter.tables.fitted import FittedTables
+from adapter.lsh.kinds import KINDS
 from tests.index.support import (
     HASHED,
     IP,
@@ -243,8 +243,8 @@ def test_replacing_a_tenth_100_times_leaves_the_size_work_and_recall_of_a_fresh_
 
 
 def test_100_000_single_adds_fit_and_copy_each_row_a_few_times(monkeypatch):
-    index, xb, fitted, copied, build = plain(L2, d=8), vectors(100_000, d=8), [], 0, FittedTables.build
-    monkeypatch.setattr(FittedTables, "build", lambda s, r: fitted.append(len(s.data)) or build(s, r))
+    index, xb, fitted, copied, build = plain(L2, d=8), vectors(100_000, d=8), [], 0, KINDS["fitted"].build
+    monkeypatch.setattr(KINDS["fitted"], "build", lambda s, r: fitted.append(len(s.data)) or build(s, r))
     for row, x in enumerate(xb[:, None]):
         before = index._state.store.data
         index.add(x)

@@ -88,7 +88,7 @@ def test_python_runs_in_other_threads_during_a_search(recall):
         events.append(sys._current_frames().get(searcher.ident))
         events[-1] = events[-1] and events[-1].f_globals["__name__"]
         searcher.join(0.002)
-    assert sum(str(event).startswith("adapter.tables") for event in events) >= 2
+    assert sum(str(event).startswith(("adapter.lsh", "adapter.vectors")) for event in events) >= 2
 
 
 def search_and_add(index, expected):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import adapter
-from adapter.validation import MAX_D, MAX_NTOTAL
+from adapter.limits import MAX_D, MAX_NTOTAL
 from tests.index.support import D, assert_same_results, filled, masked, oracle, plain, vectors
 
 both = pytest.mark.parametrize("make", [plain, masked])

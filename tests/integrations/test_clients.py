@@ -93,7 +93,7 @@ def test_a_recipe_gives_the_documents_of_a_flat_index_also_in_a_new_process(clie
     truth = run(client, with_flat)[1]
     store, answers = run(client, RECIPES[client])
     index, deletes = CLIENTS[client][2](store), "delete" in RECIPES[client]
-    assert (index.ntotal, index._state.tables is None) == (HASHED - deletes, False)
+    assert (index.ntotal, index._state.tables.nbytes == 0) == (HASHED - deletes, False)
     assert (answers[0][0] in (0, "0", "text 0")) != deletes
     assert sum(ours == theirs for ours, theirs in zip(answers, truth, strict=True)) >= len(QUERIES) - 1
     in_child(load_again, client, answers, method="spawn")

@@ -2,10 +2,14 @@
 
 import functools
 import io
+import json
 
 import numpy as np
+import pytest
+import safetensors.numpy
 
 import adapter
+from adapter.storage.container import write_arrays
 from tests.index.support import HASHED, L2, filled, masked, plain, vectors
 
 
@@ -47,5 +51,54 @@ def as_bytes(index):
 
 
 def add_some(index, n=100, seed=5):
-    labelled = index._contents()[1] is not None
+    labelled = hasattr(index, "id_map")
     return filled(index, vectors(n, seed, index.d), np.arange(n) + 10**6 if labelled else None)
+
+
+class Forgery:
+    """The parts of a file, from which to write others whose checksums are right."""
+
+    def __init__(self, data):
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        about, arrays = header.pop("__metadata__"), safetensors.numpy.load(data)
+        self.version, self.description = about["version"], json.loads(about["index"])
+        self.arrays = {name: arrays[name] for name in header if name[0] != "_"}
+        self.values = dict(_leaves(self.description))  # by their paths, such as ("settings", "d")
+        assert self.as_bytes() == data
+
+    def as_bytes(self, changes=()):
+        """`changes` holds arrays by their names and other values by their paths. `...` leaves one out."""
+        description, arrays = {}, {}
+        for key, value in (self.values | self.arrays | dict(changes)).items():
+            if value is not ... and isinstance(key, str):
+                arrays[key] = value
+            elif value is not ...:
+                functools.reduce(lambda within, name: within.setdefault(name, {}), key[:-1], description)[key[-1]] = (
+                    value
+                )
+        write_arrays(file := io.BytesIO(), self.version, description, arrays, {})
+        return file.getvalue()
+
+    def read(self, changes=()):
+        return adapter.read_index(io.BytesIO(self.as_bytes(changes)))
+
+    def with_value(self, name, place, value):
+        (array := self.arrays[name].copy()).flat[place] = value
+        return {name: array}
+
+    def assert_refused(self, changes, cause=None):
+        with pytest.raises(adapter.IndexFileError, match=cause):
+            self.read(changes)
+            pytest.fail(f"accepted a change to {list(changes)}")
+
+
+def _leaves(value, path=()):
+    if isinstance(value, dict) and value:
+        for name, part in value.items():
+            yield from _leaves(part, (*path, name))
+    else:
+        yield path, value
+
+
+def forgery_of(kind):
+    return Forgery(as_bytes(sample(kind)))

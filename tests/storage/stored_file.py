@@ -1,4 +1,4 @@
-"""Write the stored file of format version 1: `python -m tests.storage.stored_file`.
+"""What is in `version1.index`. Release 0.1.0 wrote it, by running this module.
 
 A release must read what earlier ones wrote, so once a version is released its file is never written again.
 """

@@ -30,8 +30,6 @@ def test_a_saved_index_does_not_depend_on_a_removed_vector_or_its_id(planes, sto
 def test_a_removed_vector_that_the_tables_were_fitted_to_is_not_in_the_file(n):
     x = vectors(n, d=340)
     index, traces = filled(masked(d=340), x, np.arange(n) + SECRET_ID), [x[7, :4], np.int64(7 + SECRET_ID)]
-    if n == HASHED:
-        traces.append(index._state.tables.buckets.copies[7])
     assert all(trace.tobytes() in as_bytes(index) for trace in traces)
     index.remove_ids([7 + SECRET_ID])
     assert not any(trace.tobytes() in as_bytes(index) + pickle.dumps(index) for trace in traces)

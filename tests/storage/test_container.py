@@ -10,6 +10,7 @@ import safetensors.numpy
 import xxhash
 
 import adapter
+from adapter.storage.container import write_arrays
 from tests.index.support import filled, oracle, plain, vectors
 from tests.storage.samples import as_bytes, sample
 
@@ -23,7 +24,7 @@ def assert_refused(path, data, cause=""):
 
 def test_the_file_is_safetensors_and_ends_with_the_checksum_of_the_rest():
     arrays = safetensors.numpy.load(data := as_bytes(filled(plain(), vectors(5))))
-    np.testing.assert_array_equal(arrays["store.data"].view(np.float32), vectors(5))
+    np.testing.assert_array_equal(arrays["vectors"].view(np.float32), vectors(5))
     assert arrays["_checksum"].tobytes() == data[-16:] == xxhash.xxh3_128_digest(data[:-16])
 
 
@@ -64,7 +65,7 @@ def test_the_refusal_names_the_cause(tmp_path):
     assert_refused(path, b"", "ends too soon, after 0 bytes")
     assert_refused(path, data[:-1], f"{len(data) - 1:,} bytes and its header claims {len(data):,}")
     assert_refused(path, data[:5000] + bytes([data[5000] ^ 1]) + data[5001:], "checksum")
-    assert_refused(path, data.replace(b'"version":"1"', b'"version":"2"'), "version '2', and this release reads 1")
+    assert_refused(path, data.replace(b'"version":"2"', b'"version":"3"'), "version '3', and this release reads 1 to 2")
     assert_refused(path, faiss.serialize_index(oracle(vectors(3))).tobytes(), "not an lsh-adapter index.*from_faiss")
     assert_refused(path, pickle.dumps(plain()), "not an lsh-adapter index")
     assert_refused(path, safetensors.numpy.save({"weights": vectors(3)}), "not an lsh-adapter index")
@@ -78,7 +79,7 @@ def test_a_header_that_claims_a_terabyte_is_refused_without_allocating(tmp_path)
 
     huge = np.broadcast_to(np.uint8(0), (2**33, 128))
     with pytest.raises(EOFError):
-        adapter.storage.container.write_arrays(header := Full(), {}, {"store.data": huge}, {})
+        write_arrays(header := Full(), "2", {}, {"vectors": huge}, {})
     tracemalloc.start()
     try:
         assert_refused(tmp_path / "index", header.getvalue() + bytes(999), "claims 1,099,511,62")

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import adapter
-from adapter.storage.parts import flattened
-from tests.index.support import HASHED, L2, assert_identical, filled, in_child, masked, oracle, plain, recall, vectors
-from tests.storage import stored_file
+from adapter.index.snapshot import Snapshot
+from adapter.lsh.kinds import KINDS as TABLES
+from tests.index.support import HASHED, assert_identical, filled, in_child, masked, oracle, plain, vectors
 from tests.storage.samples import KINDS, add_some, as_bytes, sample
 
 
@@ -52,10 +52,14 @@ def test_a_copy_has_every_setting_and_gives_identical_results_also_after_adding(
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_copy_is_aligned_and_is_made_without_fitting(way, tmp_path, monkeypatch):
-    index = sample("wide")
-    monkeypatch.setattr(type(index._state.tables), "build", None)
-    parts = flattened(WAYS[way](index, tmp_path / "index")._state).values()
-    assert {part.ctypes.data % 64 for part in parts if getattr(part, "nbytes", 0) > 30_000} == {0}
+    index, built, build = sample("wide"), [], TABLES["fitted"].build
+    monkeypatch.setattr(
+        TABLES["fitted"], "build", lambda store, *rest: built.append(store.n_live) or build(store, *rest)
+    )
+    saved = Snapshot(WAYS[way](index, tmp_path / "index")).saved()
+    arrays = saved.store.data, *saved.tables.arrays.values()
+    assert {array.ctypes.data % 64 for array in arrays if array.nbytes > 30_000} == {0}
+    assert not any(built)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -115,6 +119,15 @@ def test_saving_over_the_file_that_an_index_is_mapped_from_leaves_both_working(t
     assert through_a_file(sample("small"), path).ntotal < 200
     assert_identical(mapped.search(xq, 5), before)
     assert add_some(mapped).ntotal > HASHED > adapter.read_index(path).ntotal
+
+
+def test_an_index_that_is_mapped_from_a_file_that_must_be_overwritten_goes_on_working(tmp_path):
+    xq, mapped = vectors(50, 4), through_a_file(sample("plain"), path := tmp_path / "index", mmap=True)
+    before = mapped.search(xq, 5)
+    (link := tmp_path / "link").hardlink_to(path)
+    adapter.write_index(adapter.IndexHyperplaneLSH(2), path)
+    assert adapter.read_index(link).d == 2
+    assert_identical(mapped.search(xq, 5), before)
 
 
 def search_within(limit, path, xq, expected):
@@ -191,18 +204,7 @@ def test_wrong_arguments_are_named(tmp_path):
         adapter.read_index(as_bytes(sample("small")))
     with pytest.raises(RuntimeError, match=r"cannot read .*missing: No such file"):
         adapter.read_index(tmp_path / "missing")
+    with pytest.raises(adapter.IndexFileError, match="it is a URL"):
+        adapter.read_index("s3://bucket/index")
     with pytest.raises(RuntimeError, match=r"cannot write .*missing.index: No such file"):
         adapter.write_index(plain(), tmp_path / "missing" / "index")
-
-
-@pytest.mark.parametrize("mmap", [False, True])
-def test_the_stored_file_of_version_1_is_read(mmap):
-    index, live = (adapter.read_index(stored_file.PATH, mmap=mmap), ~np.isin(stored_file.IDS, stored_file.REMOVED))
-    x, ids = stored_file.VECTORS[live], stored_file.IDS[live]
-    assert stored_file.OPTIONS.items() <= index._arguments().items()
-    assert (index.mask.dropped.tolist(), index.mask.model, index.metadata) == ([5, 2], "synthetic", {"title": "Café"})
-    np.testing.assert_array_equal(index.reconstruct_batch(ids), x)
-    np.testing.assert_array_equal(index.search(x, 1)[1].ravel(), ids)
-    assert recall(index.search(x[:300] + 9, 10)[1], oracle(x, ids, L2).search(x[:300] + 9, 10)[1]) >= 0.96
-    assert index.ntotal == len(ids)
-    assert index._state.tables is not None

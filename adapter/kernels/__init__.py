@@ -1,1 +1,0 @@
-"""Compiled inner loops over plain arrays. They trust their input and check no bounds."""

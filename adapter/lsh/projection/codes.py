@@ -1,0 +1,152 @@
+"""Vectors as small integers, and their products.
+
+A *point* is signed bytes. What it is multiplied by (a plane, a mean, a basis) has seven bits or four a value,
+unsigned. A *panel* holds 16 such vectors, four bytes of each in turn, so that its products need no adding
+across lanes. Rows of bytes are padded with zeros to a multiple of 64.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from adapter.compiler.isa import dot_bytes
+from adapter.compiler.jit import inline, step
+from adapter.compiler.simd import (
+    F32,
+    I8X16,
+    I32,
+    LANES,
+    LINE,
+    U8,
+    U8X16,
+    U16,
+    convert,
+    fma,
+    largest,
+    load,
+    magnitude,
+    maximum,
+    minimum,
+    prefetch,
+    read,
+    reinterpret,
+    save,
+    splat,
+    total,
+)
+
+ZERO = 64  # added to a seven-bit value
+NIBBLE_ZERO = 7.5  # ... and to a four-bit one
+_NIBBLE_STEP = 0.335  # in standard deviations: the best for a Gaussian in 16 equal steps
+NIBBLE_ERROR = 0.33  # ... and its error, in steps
+_TINY = np.float32(1e-36)  # smaller values count as zero: their inverse overflows
+
+
+@inline
+def padded(size: int) -> int:
+    return -(-size // LINE) * LINE
+
+
+@inline
+def fetch(rows: np.ndarray, row: int) -> None:
+    for at in range(0, rows.shape[1], LINE):
+        prefetch(rows, (row, at))
+
+
+@inline
+def _peak(x: np.ndarray) -> float:
+    highs = splat(F32, _TINY)
+    for at in range(0, len(x), LANES):
+        highs = maximum(magnitude(load(F32, x, at)), highs)
+    return largest(highs)
+
+
+@step
+def to_bytes(x: np.ndarray, out: np.ndarray, limit: int, zero: int) -> tuple[float, float, float]:
+    """Round `x` to `zero` plus or minus `limit`. Return the scale, the bytes' sum and the length of `x`.
+
+    The scale makes the rounding error perpendicular to `x`, so it hardly affects a query that is near `x`.
+    """
+    gain = np.float32(limit) / _peak(x)
+    squares, products, sums = splat(F32, 0), splat(F32, 0), splat(I32, 0)
+    for at in range(0, len(x), LANES):
+        exact = load(F32, x, at) * gain
+        whole = convert(I32, exact)
+        save(out, at, convert(I8X16, whole + zero))
+        squares, products = fma(exact, exact, squares), fma(exact, convert(F32, whole), products)
+        sums += whole
+    scale = total(squares) / max(total(products), np.float32(1)) / gain
+    return scale, np.float32(total(sums)), np.sqrt(total(squares)) / gain
+
+
+@step
+def to_nibbles(x: np.ndarray, length: float, out: np.ndarray) -> float:
+    """Round Gaussian-like `x` of the given length to one value from 0 to 15 a byte, and return the scale."""
+    gain = np.float32(np.sqrt(len(x)) / _NIBBLE_STEP) / max(np.float32(length), _TINY * 1024)
+    squares, products = splat(F32, 0), splat(F32, 0)
+    for at in range(0, len(x), LANES):
+        exact = load(F32, x, at) * gain
+        codes = convert(I32, minimum(maximum(exact + NIBBLE_ZERO, 0), 15))
+        save(out, at, convert(U8X16, codes))
+        squares, products = (fma(exact, exact, squares), fma(exact, convert(F32, codes) - NIBBLE_ZERO, products))
+    return total(squares) / max(total(products), np.float32(1)) / gain
+
+
+@inline
+def signed_values(codes: np.ndarray, at: int) -> Any:
+    return convert(F32, load(I8X16, codes, at))
+
+
+@inline
+def seven_bit_values(codes: np.ndarray, row: int, at: int) -> Any:
+    return convert(F32, load(U8X16, codes, (row, at))) - ZERO
+
+
+@inline
+def low_nibbles(codes: Any) -> Any:
+    return codes & 15
+
+
+@inline
+def high_nibbles(codes: Any) -> Any:
+    return reinterpret(U8, reinterpret(U16, codes) >> 4) & 15
+
+
+@inline
+def four_bytes(point: np.ndarray, at: int) -> Any:
+    """`point[at : at + 4]` in every lane."""
+    return reinterpret(U8, splat(I32, read(np.int32, point, at)))
+
+
+@inline
+def dot(codes: np.ndarray, row: int, point: np.ndarray, point_sum: float) -> Any:
+    """The product of a row of seven-bit values with a point, unscaled."""
+    sums = splat(I32, 0)
+    for at in range(0, codes.shape[1], LINE):
+        sums = dot_bytes(sums, load(U8, codes, (row, at)), load(U8, point, at))
+    return np.float32(total(sums) - ZERO * np.int64(point_sum))
+
+
+@inline
+def panel_products(panels: np.ndarray, panel: int, point: np.ndarray, point_sum: float) -> Any:
+    """The products of 16 vectors of seven-bit values with a point, unscaled."""
+    a = b = c = d = splat(I32, 0)
+    for at in range(0, panels.shape[1] // LANES, 16):
+        a = dot_bytes(a, load(U8, panels, (panel, LANES * at)), four_bytes(point, at))
+        b = dot_bytes(b, load(U8, panels, (panel, LANES * at + LINE)), four_bytes(point, at + 4))
+        c = dot_bytes(c, load(U8, panels, (panel, LANES * at + 2 * LINE)), four_bytes(point, at + 8))
+        d = dot_bytes(d, load(U8, panels, (panel, LANES * at + 3 * LINE)), four_bytes(point, at + 12))
+    return convert(F32, a + b + c + d - ZERO * np.int64(point_sum))
+
+
+@inline
+def nibble_panel_products(panels: np.ndarray, panel: int, width: int, point: np.ndarray, point_sum: float) -> Any:
+    """The same for four-bit values. Of each eight, the first four are low nibbles and the rest high ones."""
+    a = b = c = d = splat(I32, 0)
+    for at in range(0, width, 16):
+        first, second = load(U8, panels, (panel, 8 * at)), load(U8, panels, (panel, 8 * at + LINE))
+        a = dot_bytes(a, low_nibbles(first), four_bytes(point, at))
+        b = dot_bytes(b, high_nibbles(first), four_bytes(point, at + 4))
+        c = dot_bytes(c, low_nibbles(second), four_bytes(point, at + 8))
+        d = dot_bytes(d, high_nibbles(second), four_bytes(point, at + 12))
+    return convert(F32, a + b + c + d) - NIBBLE_ZERO * point_sum

@@ -1,0 +1,1 @@
+"""Rehearse searches with stored rows, and turn the recall asked for into a plan."""

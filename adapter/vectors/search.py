@@ -1,0 +1,58 @@
+"""Find the best `k` rows by scoring them all, in parallel over the queries."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from adapter.compiler.simd import LANES
+from adapter.threads import in_parts
+from adapter.vectors import exact
+from adapter.vectors.metrics import flipped, padding
+from adapter.vectors.store import Store, live_rows
+
+ALL_ROWS = np.zeros(0, np.int32)  # `exact.scan` takes an empty list of rows to mean all of them
+THREAD_WORTHY = 1 << 23  # multiplications that are worth waking a thread for
+_LONGEST_RANKING = 128  # for more neighbours than this, selecting from all the scores is quicker
+_SCORES = 1 << 23  # held at once, where all are needed
+
+
+def _all_scores(store: Store, xq: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """For a few queries at a time: the number of the first, and the scores of `rows` with 16 spare columns."""
+    group = max(_SCORES // len(rows), 16)
+    for first in range(0, len(xq), group):
+        some = xq[first : first + group]
+        scores = np.empty((len(some), len(rows) + LANES), np.float32)
+        _scan(store, some, scores, np.empty((len(some), 0), np.int64), rows)
+        yield first, scores
+
+
+def _scan(store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, rows: np.ndarray) -> bool:
+    cost = (len(rows) or len(store.data)) * store.d + 1024
+    if len(xq) * cost < 2 * THREAD_WORTHY or len(xq) == 1:
+        return exact.scan(store.address, rows, xq, D, I)
+    scorable: list[bool] = []
+    part = max(THREAD_WORTHY // cost, min(-(-len(xq) // 2), 128))  # each part reads every row, so keep them few
+    in_parts(lambda s: scorable.append(exact.scan(store.address, rows, xq[s], D[s], I[s])), len(xq), part, 8 * part)
+    return all(scorable)
+
+
+def search_exactly(store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, rows: np.ndarray | None = None) -> bool:
+    """Fill FAISS's `D`, and `I` with the best live rows. `rows`, live and ascending int32, restricts the search.
+
+    Return False if a query cannot be scored.
+    """
+    k = I.shape[1]
+    if k <= _LONGEST_RANKING and (rows is None or len(rows)):
+        return _scan(store, xq, D, I, ALL_ROWS if rows is None else rows)
+    if not exact.scorable(xq):
+        return False
+    rows = live_rows(store) if rows is None else rows
+    found = min(k, len(rows))
+    D[:, found:], I[:, found:] = padding(store.metric), -1
+    for first, scores in _all_scores(store, xq, rows) if found else ():
+        keys = np.empty((len(scores), 2 * found + found // 8), np.int64)
+        exact.best_keys(scores, found, keys)
+        columns = np.sort(keys)[:, :found] & 0xFFFFFFFF
+        best, some = np.take_along_axis(scores, columns, 1), slice(first, first + len(scores))
+        D[some, :found], I[some, :found] = flipped(store.metric, best), rows[columns]
+    return True
