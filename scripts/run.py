@@ -1,4 +1,8 @@
-"""Set up `.venv` and run the tests or the demo: `python scripts/run.py test|demo [ARGUMENT...]`.
+"""Set up a virtual environment and run the tests or the demo: `python scripts/run.py COMMAND [ARGUMENT...]`.
+
+test    All the tests, in `.venv`.
+lowest  The core's tests, in `.venv-lowest`, with the lowest versions that `pyproject.toml` allows.
+demo    The demo, in `.venv`.
 
 It needs nothing but Python and pip. Arguments go to pytest, or to `lsh-adapter demo`.
 """
@@ -10,47 +14,81 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-VENV = ROOT / ".venv"
-PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-EXTRAS = {"test": "dev", "demo": "faiss,models"}
+PROJECT = ROOT / "pyproject.toml"
+VENV, LOWEST = ROOT / ".venv", ROOT / ".venv-lowest"
+IN_PARALLEL = "--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"
+KERNEL_TESTS = "compiler", "lsh", "vectors"
+CORE_TESTS = (
+    *KERNEL_TESTS,
+    "index",
+    "integrations",
+    "mask",
+    "storage",
+    "test_arrays.py",
+    "test_documents.py",
+    "test_files.py",
+    "test_threads.py",
+    "test_validation.py",
+)
+TEST_TOOLS = "gevent", "hypothesis", "pytest"
+NOT_AT_LOWEST = (
+    "lesser_path",  # these two are slow
+    "killed_at_200",
+    "an_empty_index_is_truthy",  # an empty index of FAISS 1.12 leaves its scores unset
+    "an_id_map_behaves_as_around_a_flat_index",  # FAISS 1.12 accepts a misspelt attribute
+)
 
 
-def run(*arguments: str, cwd: Path | None = ROOT, **environment: str) -> None:
-    """Run a module in `.venv`. If it fails, exit as it did."""
+def run(folder: Path, *arguments: str, cwd: Path | None = ROOT, **environment: str) -> None:
+    """Run a module in the virtual environment in `folder`. If it fails, exit as it did."""
+    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     environment = os.environ | environment | {"PYTHONDONTWRITEBYTECODE": ""}  # or each process compiles torch anew
-    if status := subprocess.call([PYTHON, "-m", *arguments], cwd=cwd, env=environment):
+    if status := subprocess.call([python, "-m", *arguments], cwd=cwd, env=environment):
         sys.exit(status)
 
 
-def install(extras: str) -> None:
+def install(folder: Path, extras: str, *requirements: str) -> None:
     """Install once for each state of `pyproject.toml`."""
-    project, done = (ROOT / "pyproject.toml").read_bytes(), VENV / f"installed-{extras}"
+    project, done = PROJECT.read_bytes(), folder / f"installed-{extras}"
     if not done.exists() or done.read_bytes() != project:
-        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-        run("pip", "install", "--no-compile", "--editable", f".[{extras}]")
+        venv.create(folder, with_pip=True, symlinks=os.name != "nt")
+        run(folder, "pip", "install", "--no-compile", "--editable", f".[{extras}]", *requirements)
         done.write_bytes(project)
+
+
+def lowest_versions() -> list[str]:
+    """What the core and its tests require, each pinned to its lower bound."""
+    import tomllib  # only now, so that an older Python gets as far as the message in `main`
+
+    project = tomllib.loads(PROJECT.read_text("utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    tools = [requirement for requirement in extras["dev"] if requirement.startswith(TEST_TOOLS)]
+    return [requirement.replace(">=", "==") for requirement in (*project["dependencies"], *extras["faiss"], *tools)]
+
+
+def tests(*names: str) -> list[str]:
+    """Those of the named folders and files that are in `tests`."""
+    return [f"tests/{name}" for name in names if (ROOT / "tests" / name).exists()]
 
 
 def main(command: str = "", *arguments: str) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 (this is the check)
         sys.exit(f"lsh-adapter needs Python 3.11 or later, and this is {sys.version.split()[0]}")
-    if command not in EXTRAS:
-        sys.exit(__doc__)
-    install(EXTRAS[command])
     if command == "demo":
-        run("adapter.cli", "demo", *arguments, cwd=None)
-    elif arguments:
-        run("pytest", *arguments)
+        install(VENV, "faiss,models")
+        run(VENV, "adapter.cli", "demo", *arguments, cwd=None)
+    elif command == "test":
+        install(VENV, "dev")
+        run(VENV, "pytest", *(arguments or IN_PARALLEL), OMP_WAIT_POLICY="PASSIVE")
+        if not arguments:
+            run(VENV, "pytest", *tests(*KERNEL_TESTS, "storage/test_forgeries.py"), NUMBA_BOUNDSCHECK="1")
+    elif command == "lowest":
+        install(LOWEST, "faiss", "safetensors", *lowest_versions())
+        chosen = arguments or (*IN_PARALLEL, "-k", f"not ({' or '.join(NOT_AT_LOWEST)})", *tests(*CORE_TESTS))
+        # Two versions of Numba would overwrite each other's cache.
+        run(LOWEST, "pytest", *chosen, OMP_WAIT_POLICY="PASSIVE", NUMBA_CACHE_DIR=str(LOWEST / "kernels"))
     else:
-        run("pytest", "--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder", OMP_WAIT_POLICY="PASSIVE")
-        run(
-            "pytest",
-            "tests/compiler",
-            "tests/vectors",
-            "tests/lsh",
-            "tests/storage/test_forgeries.py",
-            NUMBA_BOUNDSCHECK="1",
-        )
+        sys.exit(__doc__)
 
 
 if __name__ == "__main__":
