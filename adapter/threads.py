@@ -17,7 +17,7 @@ from adapter.validation import whole_number
 
 MAX_THREADS = 1024
 _PART_SECONDS = 0.15  # Ctrl-C waits for at most two parts in a row
-_FIRST_PART = 32  # items, before their speed is known; an exact scan of fewer queries mostly waits for memory
+_FIRST_PART = 32  # items, before their speed is known
 
 
 def _has_greenlets() -> bool:

@@ -136,7 +136,7 @@ def _tile(buffer: np.ndarray, first: int, metric: Metric) -> Any:
 @step
 def _score_block(store: Store, xq: np.ndarray, buffer: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     """Score a few rows against many queries, which are also in `buffer[4:]`. `out[-1]` is scratch."""
-    if len(xq) < 3:
+    if len(xq) < (3 if store.d > LANES else 4):  # too few queries to repay the copying of the rows
         for query in range(len(xq)):
             score_rows(store, xq[query], rows, out[query])
         return
@@ -197,9 +197,9 @@ def offer_scores(ranking: np.ndarray, k: int, scores: np.ndarray, rows: np.ndarr
 
 
 @inline
-def _next_live(store: Store, only: np.ndarray, at: int, rows: np.ndarray) -> tuple[int, int]:
-    """Fill `rows` with live rows from the `at`th on, of `only` if it has any. Return their count and the next `at`."""
-    count, end = 0, len(only) or len(store.data)
+def _next_live(store: Store, only: np.ndarray, at: int, end: int, rows: np.ndarray) -> tuple[int, int]:
+    """Fill `rows` with live rows from `at` to `end`, of `only` if it has any. Return their count and the next `at`."""
+    count = 0
     if not (len(only) or len(store.live)):
         for place in range(0, len(rows), LANES):
             save(rows, place, lane_numbers() + (at + place))
@@ -217,19 +217,38 @@ def _copy(source: np.ndarray, target: np.ndarray, scale: float) -> None:
         target[place] = source[place] * scale
 
 
+@inline
+def _resume(store: Store, ranking: np.ndarray, scores: np.ndarray, rows: np.ndarray) -> None:
+    """The inverse of `report`, into a ranking that has been cleared."""
+    for place in range(len(rows)):
+        if rows[place] >= 0:
+            score = -scores[place] if is_distance(store.metric) else scores[place]
+            ranking[FIRST + place] = make_key(score, rows[place])
+
+
 @kernel
 def scan(address: int, only: np.ndarray, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> bool:
     """Search the live rows (of `only`, if it has any) exactly. Return False if a query cannot be scored.
 
     If `I` has no columns, `D` gets every row's greater-is-better score instead.
     """
+    return scan_span(address, only, np.int64(0), len(only) or len(view(Store, address).data), xq, D, I)
+
+
+@kernel
+def scan_span(
+    address: int, only: np.ndarray, start: int, stop: int, xq: np.ndarray, D: np.ndarray, I: np.ndarray
+) -> bool:
+    """The part of a `scan` from its `start`th row to its `stop`th. `D` and `I` hold the results up to `start`."""
     if not scorable(xq):
         return False
     store, k = view(Store, address), I.shape[1]
     # `buffer` holds aligned float32 copies of four rows and then of a group of queries. Each has a spare cache
     # line, because rows of exactly 4 KiB would all compete for the same places in the cache.
     width = -(-store.d // LANES) * LANES + LANES
-    group = min(len(xq), max(4, min(256, _QUERY_BYTES // (4 * width), _QUERY_BYTES // (8 * k + 8))))
+    most = max(4, min(256, _QUERY_BYTES // (4 * width), _QUERY_BYTES // (8 * k + 8)))
+    n_groups = max(-(-len(xq) // most), 1)
+    group = min(len(xq), -(-len(xq) // (4 * n_groups)) * 4)  # even groups, since each reads all the rows
     buffer_rows = group + 8 if group >= 3 else 0
     memory = np.zeros(buffer_rows * width + LANES, np.float32)
     skip = -np.int64(memory.ctypes.data) % LINE // 4
@@ -241,11 +260,13 @@ def scan(address: int, only: np.ndarray, xq: np.ndarray, D: np.ndarray, I: np.nd
         some = xq[first : first + group]
         for query in range(len(some)):
             clear(rankings[query], k)
+            if start:
+                _resume(store, rankings[query], D[first + query], I[first + query])
             for column in range(0, store.d if buffer_rows else 0, LANES):
                 save(buffer, (4 + query, column), load_some(F32, some, (query, column), store.d - column))
-        count, at, done = _BLOCK, 0, 0
+        count, at, done = _BLOCK, start, start
         while count == _BLOCK:
-            count, at = _next_live(store, only, at, rows)
+            count, at = _next_live(store, only, at, stop, rows)
             _score_block(store, some, buffer, rows[:count], scores)
             for query in range(len(some)):
                 if k:

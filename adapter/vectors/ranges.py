@@ -5,18 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from adapter.compiler.simd import LANES
-from adapter.threads import in_parts
+from adapter.vectors.blocks import in_blocks, is_brief
 from adapter.vectors.exact import scan
 from adapter.vectors.hits import list_above, place_hits
 from adapter.vectors.metrics import Metric, flipped, is_distance
-from adapter.vectors.search import THREAD_WORTHY
 from adapter.vectors.store import Store, live_rows
 
 # Some queries, how many hits each has, and the scores and int32 rows of those hits, query by query.
 Hits = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 _SCORES = 1 << 18  # computed at once, so that they stay in the cache
-_QUERIES = 256  # scored in one pass over the rows
 
 
 def _scored(store: Store, xq: np.ndarray, queries: np.ndarray, floor: float, rows: np.ndarray) -> Iterator[Hits]:
@@ -35,11 +33,16 @@ def exact_hits(
 ) -> list[Hits]:
     """The hits of `xq[queries]` among the live `rows`. The defaults are all the queries and all live rows."""
     rows, queries = live_rows(store) if rows is None else rows, np.arange(len(xq)) if queries is None else queries
-    if len(queries) == 1:
+    if not len(queries):
+        return []
+    if len(queries) == 1 and is_brief(1, len(rows), store.d):
         return list(_scored(store, xq, queries, floor, rows))
     hits: list[Hits] = []
-    fewest = max(THREAD_WORTHY // (len(rows) * store.d + 1), _QUERIES // 4)
-    in_parts(lambda s: hits.extend([*_scored(store, xq, queries[s], floor, rows)]), len(queries), fewest, _QUERIES)
+
+    def block(some: slice, start: int, stop: int) -> None:
+        hits.extend([*_scored(store, xq, queries[some], floor, rows[start:stop])])
+
+    in_blocks(block, len(queries), len(rows), store.d)
     return hits
 
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from adapter.compiler.simd import LANES
-from adapter.threads import in_parts
 from adapter.vectors import exact
+from adapter.vectors.blocks import in_blocks, is_brief
 from adapter.vectors.metrics import flipped, padding
 from adapter.vectors.store import Store, live_rows
 
 ALL_ROWS = np.zeros(0, np.int32)  # `exact.scan` takes an empty list of rows to mean all of them
-THREAD_WORTHY = 1 << 23  # multiplications that are worth waking a thread for
 _LONGEST_RANKING = 128  # for more neighbours than this, selecting from all the scores is quicker
 _SCORES = 1 << 23  # held at once, where all are needed
 
@@ -27,12 +26,15 @@ def _all_scores(store: Store, xq: np.ndarray, rows: np.ndarray) -> Iterator[tupl
 
 
 def _scan(store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, rows: np.ndarray) -> bool:
-    cost = (len(rows) or len(store.data)) * store.d + 1024
-    if len(xq) * cost < 2 * THREAD_WORTHY or len(xq) == 1:
-        return exact.scan(store.address, rows, xq, D, I)
+    n_rows = len(rows) or len(store.data)
+    if is_brief(len(xq), n_rows, store.d):
+        return exact.scan_span(store.address, rows, 0, n_rows, xq, D, I)
     scorable: list[bool] = []
-    part = max(THREAD_WORTHY // cost, min(-(-len(xq) // 2), 128))  # each part reads every row, so keep them few
-    in_parts(lambda s: scorable.append(exact.scan(store.address, rows, xq[s], D[s], I[s])), len(xq), part, 8 * part)
+
+    def block(some: slice, start: int, stop: int) -> None:
+        scorable.append(exact.scan_span(store.address, rows, start, stop, xq[some], D[some], I[some]))
+
+    in_blocks(block, len(xq), n_rows, store.d)
     return all(scorable)
 
 
