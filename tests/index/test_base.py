@@ -217,6 +217,7 @@ def interrupted(call, error, after):
 @pytest.mark.parametrize("n", [1, 200, HASHED], ids=["appending", "hashing", "refitting"])
 def test_an_interrupted_add_leaves_the_index_as_it_was(error, n, monkeypatch):
     monkeypatch.setattr(adapter.threads, "_count", 1)  # so that this thread makes the same calls each time
+    monkeypatch.setattr(adapter.threads, "_PART_SECONDS", 1e9)  # and in parts that do not follow the clock
     index = filled(filled(plain(), XB, np.arange(HASHED)), XQ, np.arange(40))
     untouched, trial, new, ids = (adapter.clone_index(index), adapter.clone_index(index), vectors(n, 2), [9] * n)
     calls = interrupted(lambda: trial.add_with_ids(new, ids), error, -1)
