@@ -1,5 +1,6 @@
 """Fast embedding search at the recall you ask for, by changing one line of FAISS code."""
 
+from adapter.auditing import AuditReport, audit
 from adapter.index.hyperplane import IndexHyperplaneLSH
 from adapter.index.masked import IndexMaskedLSH
 from adapter.integrations import from_faiss, patch_faiss, to_faiss
@@ -12,10 +13,12 @@ from adapter.vectors.metrics import METRIC_INNER_PRODUCT, METRIC_L2
 __all__ = [
     "METRIC_INNER_PRODUCT",
     "METRIC_L2",
+    "AuditReport",
     "DimensionMask",
     "IndexFileError",
     "IndexHyperplaneLSH",
     "IndexMaskedLSH",
+    "audit",
     "clone_index",
     "from_faiss",
     "get_num_threads",

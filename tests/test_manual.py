@@ -46,6 +46,7 @@ def test_the_readme(tiny):
 def test_the_api():
     names = run_examples("docs/api.md")
     assert set(names["I"].ravel()) == {1003, 1007, -1} and names["index"].planes.shape == (25, 11, 512)
+    assert names["report"].recalls.shape == (50,)
 
 
 def test_saving_an_index():

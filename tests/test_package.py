@@ -35,8 +35,8 @@ def test_it_shares_a_process_with_faiss_and_torch(order):
     assert run_python(f"import {order}{BESIDE}") == "True 200.0\n" * 3
 
 
-def test_importing_it_imports_neither_faiss_nor_torch():
-    assert run_python("import adapter, sys; print({'faiss', 'torch'} & set(sys.modules))") == "set()\n"
+def test_importing_it_imports_no_optional_library():
+    assert run_python("import adapter, sys; print({'faiss', 'matplotlib', 'torch'} & set(sys.modules))") == "set()\n"
 
 
 def test_a_read_only_install_and_home_work_without_the_compile_cache(tmp_path):

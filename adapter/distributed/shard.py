@@ -112,10 +112,14 @@ class Shard:
 
     def search(self, version: Version, x: np.ndarray, k: int, effort: Effort, selector: Any) -> tuple[np.ndarray, ...]:
         """Scores, positions and ids."""
+        return _best(self._at(version), x, k, effort, selector)
+
+    def search_exactly(
+        self, version: Version, x: np.ndarray, k: int, effort: Effort, selector: Any
+    ) -> tuple[np.ndarray, ...]:
+        """As `search`, without the tables."""
         contents = self._at(version)
-        # Ray's arrays are read-only, for which Numba would compile every kernel a second time.
-        scores, rows = contents.snapshot.search(x.copy(), k, effort, selector)
-        return scores, *contents.of_rows(rows)
+        return _best(contents._replace(snapshot=contents.snapshot.without_tables()), x, k, effort, selector)
 
     def range_search(
         self, version: Version, x: np.ndarray, radius: float, effort: Effort, selector: Any
@@ -133,6 +137,12 @@ class Shard:
 
     def save(self, version: Version, save: Save, effort: Effort) -> None:
         save.write_shard(self._number, self._at(version), effort)
+
+
+def _best(contents: Contents, x: np.ndarray, k: int, effort: Effort, selector: Any) -> tuple[np.ndarray, ...]:
+    # Ray's arrays are read-only, for which Numba would compile every kernel a second time.
+    scores, rows = contents.snapshot.search(x.copy(), k, effort, selector)
+    return scores, *contents.of_rows(rows)
 
 
 def _renumbered(error: ValueError, first: int) -> str:

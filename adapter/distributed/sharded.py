@@ -17,6 +17,7 @@ from adapter.distributed.locations import located
 from adapter.distributed.shard import Version
 from adapter.distributed.sources import Piece, array_rounds, assigned, dataset_rounds, file_pieces, size
 from adapter.index.base import Index
+from adapter.index.settings import effort_for
 from adapter.integrations.index_io import clone_index
 from adapter.limits import MAX_K
 from adapter.lsh.protocol import Effort
@@ -58,7 +59,7 @@ class ShardedIndex:
 
     d, metric_type, is_trained, normalize = map(_setting, ("d", "metric_type", "is_trained", "normalize"))
     recall, n_probes, nprobe = map(_setting, ("recall", "n_probes", "nprobe"))
-    metadata, verbose = map(_setting, ("metadata", "verbose"))
+    metadata, verbose, _is_textbook = map(_setting, ("metadata", "verbose", "_is_textbook"))
 
     def __init__(self, empty_index: Index, n_shards: int) -> None:
         if not isinstance(empty_index, Index):
@@ -142,29 +143,51 @@ class ShardedIndex:
     def _ids_of(self, shard: int) -> np.ndarray:
         return self._actors.ask_some("ids", self._version, {shard: ()})[0]
 
-    def _query(self, method: str, xq: np.ndarray, limit: float, params: Any, allowed: Any) -> Iterator[Any]:
+    def _query(
+        self, method: str, xq: np.ndarray, limit: float, params: Any, allowed: Any, recall: float | None
+    ) -> Iterator[Any]:
         """Each part of the answer, as a tuple with an array from each shard."""
+        effort = Effort(self.recall, self.n_probes) if recall is None else effort_for(recall)
         with self._lock:
             filters = self._filters.of_search(params, allowed, self._version.number, self._ids_of)
             sent = ray.put(xq) if xq.nbytes > _INLINE_BYTES and self._actors.handles else xq
-            answers = self._actors.ask(
-                method, self._version, sent, limit, Effort(self.recall, self.n_probes), each=filters
-            )
+            answers = self._actors.ask(method, self._version, sent, limit, effort, each=filters)
         return zip(*answers, strict=True)
 
     def search(
-        self, x: Any, k: int, D: Any = None, I: Any = None, *, params: Any = None, allowed: Any = None
+        self,
+        x: Any,
+        k: int,
+        D: Any = None,
+        I: Any = None,
+        *,
+        params: Any = None,
+        allowed: Any = None,
+        recall: float | None = None,
     ) -> tuple[Any, Any]:
-        """The `k` best vectors for each query, as `D` and `I`. `params.sel` and `allowed` are filters."""
-        xq, k = as_rows(x, self.d), whole_number(k, "k", 1, MAX_K)
-        scores, positions, ids = map(np.hstack, self._query("search", xq, k, params, allowed))
-        best = np.lexsort((positions, -flipped(Metric(self.metric_type), scores)))[:, :k]
-        return as_output(x, D=(np.take_along_axis(scores, best, 1), D), I=(np.take_along_axis(ids, best, 1), I))
+        """The `k` best vectors for each query, as `D` and `I`. Filters and `recall` are as in a single index."""
+        scores, ids = self._best("search", x, k, params, allowed, recall)
+        return as_output(x, D=(scores, D), I=(ids, I))
 
-    def range_search(self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None) -> tuple[Any, Any, Any]:
+    def _search_exactly(self, x: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The true neighbours, for `audit`."""
+        return self._best("search_exactly", x, k, None, None, None)
+
+    def _best(
+        self, method: str, x: Any, k: int, params: Any, allowed: Any, recall: float | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The scores and ids of the best `k` among all the shards' answers."""
+        xq, k = as_rows(x, self.d), whole_number(k, "k", 1, MAX_K)
+        scores, positions, ids = map(np.hstack, self._query(method, xq, k, params, allowed, recall))
+        best = np.lexsort((positions, -flipped(Metric(self.metric_type), scores)))[:, :k]
+        return np.take_along_axis(scores, best, 1), np.take_along_axis(ids, best, 1)
+
+    def range_search(
+        self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None, recall: float | None = None
+    ) -> tuple[Any, Any, Any]:
         """The vectors that score strictly better than `thresh`, as FAISS's `lims`, `D` and `I`."""
         xq = as_rows(x, self.d)
-        parts = self._query("range_search", xq, as_radius(thresh), params, allowed)
+        parts = self._query("range_search", xq, as_radius(thresh), params, allowed, recall)
         queries, scores, positions, ids = map(np.concatenate, parts)
         order = np.lexsort((positions, queries))
         lims = queries[order].searchsorted(np.arange(len(xq) + 1)).astype(np.uint64)

@@ -8,8 +8,17 @@ import numpy as np
 from adapter.index.foreign import faiss_contents, is_faiss_index
 from adapter.index.ids import Labels
 from adapter.index.selectors import allowed_rows, selected_rows
-from adapter.index.settings import Settings
-from adapter.index.state import State, appended_rows, fresh_state, loaded_state, maintained, shared_state, without_rows
+from adapter.index.settings import Settings, effort_for
+from adapter.index.state import (
+    State,
+    appended_rows,
+    fresh_state,
+    loaded_state,
+    maintained,
+    shared_state,
+    without_rows,
+    without_tables,
+)
 from adapter.limits import MAX_K, MAX_NTOTAL
 from adapter.lsh.kinds import KINDS
 from adapter.lsh.protocol import Effort
@@ -111,7 +120,7 @@ class Index(Settings):
         self, state: State, x: Any, k: int, effort: Effort, params: Any, allowed: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         xq = self._vectors(x, True)
-        shape = len(xq), whole_number(k, "k", 1, MAX_K)
+        shape = len(xq), k if type(k) is int and 0 < k <= MAX_K else whole_number(k, "k", 1, MAX_K)
         D, I = np.empty(shape, _SCORE), np.empty(shape, _ID)
         rows = None if params is None and allowed is None else allowed_rows(state, params, allowed)
         if not state.tables.search(state.store, xq, D, I, effort, rows):
@@ -129,29 +138,53 @@ class Index(Settings):
         return self._from_stored(vectors(store, rows))
 
     def search(
-        self, x: Any, k: int, D: Any = None, I: Any = None, *, params: Any = None, allowed: Any = None
+        self,
+        x: Any,
+        k: int,
+        D: Any = None,
+        I: Any = None,
+        *,
+        params: Any = None,
+        allowed: Any = None,
+        recall: float | None = None,
     ) -> tuple[Any, Any]:
         """The `k` best vectors for each query: float32 scores `D` and int64 ids `I`, (n, k), best first.
 
         Scores are exact. Id -1 pads past the vectors there are. `params.sel`, a `faiss.IDSelector`, and
         `allowed`, an array of ids, each restrict the search. A given `D` or `I` is filled in place.
+        A given `recall` takes the place of the index's `recall` and `n_probes`, for this call alone.
         """
-        state = self._state
-        scores, rows = self._search_rows(state, x, k, self._effort, params, allowed)
+        state, effort = self._state, self._effort if recall is None else effort_for(recall)
+        scores, rows = self._search_rows(state, x, k, effort, params, allowed)
         if D is None and I is None and type(x) is np.ndarray:
             return scores, state.row_ids.of_rows(rows)
         return as_output(x, D=(scores, D), I=(state.row_ids.of_rows(rows), I))
+
+    def _search_exactly(self, x: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The true neighbours, for `audit`. Unlike `recall=1`, this is exact in textbook mode too."""
+        state = without_tables(self._state)
+        scores, rows = self._search_rows(state, x, k, self._effort, None, None)
+        return scores, state.row_ids.of_rows(rows)
 
     def assign(self, x: Any, k: int = 1, labels: Any = None) -> Any:
         """The ids that `search` gives."""
         return self.search(x, k, I=labels)[1]
 
     def search_and_reconstruct(
-        self, x: Any, k: int, D: Any = None, I: Any = None, R: Any = None, *, params: Any = None, allowed: Any = None
+        self,
+        x: Any,
+        k: int,
+        D: Any = None,
+        I: Any = None,
+        R: Any = None,
+        *,
+        params: Any = None,
+        allowed: Any = None,
+        recall: float | None = None,
     ) -> tuple[Any, Any, Any]:
         """As `search`, with the vectors too: float32 (n, k, d), NaN where the id is -1."""
-        state = self._state
-        scores, rows = self._search_rows(state, x, k, self._effort, params, allowed)
+        state, effort = self._state, self._effort if recall is None else effort_for(recall)
+        scores, rows = self._search_rows(state, x, k, effort, params, allowed)
         found = self._reconstruct_rows(state.store, rows[rows >= 0])
         if len(found) < rows.size:
             found, real = np.full((rows.size, self._d), np.nan, np.float32), found
@@ -160,10 +193,12 @@ class Index(Settings):
             x, D=(scores, D), I=(state.row_ids.of_rows(rows), I), R=(found.reshape(*rows.shape, self._d), R)
         )
 
-    def range_search(self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None) -> tuple[Any, Any, Any]:
+    def range_search(
+        self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None, recall: float | None = None
+    ) -> tuple[Any, Any, Any]:
         """`(lims, D, I)` of scores strictly better than `thresh`. Query `i` has `lims[i]:lims[i + 1]`."""
-        state = self._state
-        lims, D, I = self._range_search_rows(state, x, thresh, self._effort, params, allowed)
+        state, effort = self._state, self._effort if recall is None else effort_for(recall)
+        lims, D, I = self._range_search_rows(state, x, thresh, effort, params, allowed)
         return like(x, lims), like(x, D), like(x, state.row_ids.of_rows(I))
 
     def candidates(self, x: Any) -> list[np.ndarray]:

@@ -34,6 +34,14 @@ def _optional(value: Any, name: str, high: int) -> int | None:
     return None if value is None else whole_number(value, name, 1, high)
 
 
+def effort_for(recall: Any) -> Effort:
+    """The effort that a user's `recall` asks for, with no fixed number of probes."""
+    real = type(recall) is float or (isinstance(recall, numbers.Real) and not isinstance(recall, bool))
+    if not real or not 0 < float(recall) <= 1:
+        raise ValueError(f"recall must be a number above 0 and at most 1, got {recall!r}")
+    return Effort(float(recall), None)
+
+
 class Settings:
     """An index's options and state. Slots make a misspelt attribute an error, as in FAISS."""
 
@@ -149,9 +157,7 @@ class Settings:
 
     @recall.setter
     def recall(self, value: float) -> None:
-        if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
-            raise ValueError(f"recall must be a number above 0 and at most 1, got {value!r}")
-        self._effort: Effort = Effort(float(value), None)
+        self._effort: Effort = effort_for(value)
 
     @property
     def n_probes(self) -> int | None:
@@ -161,6 +167,11 @@ class Settings:
     @n_probes.setter
     def n_probes(self, value: int | None) -> None:
         self._effort = Effort(self.recall, _optional(value, "n_probes", MAX_PROBES))
+
+    @property
+    def _is_textbook(self) -> bool:
+        """Whether the tables are those of textbook mode, to which `recall` does not apply."""
+        return self._state.options.planes == "gaussian"
 
     def _no_nprobe(self, value: object = None) -> NoReturn:
         raise AttributeError("this index has no nprobe: set index.recall, for example to 0.95")

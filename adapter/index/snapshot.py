@@ -9,7 +9,7 @@ from adapter.index.hyperplane import IndexHyperplaneLSH
 from adapter.index.ids import Labels
 from adapter.index.masked import IndexMaskedLSH
 from adapter.index.selectors import selected_rows
-from adapter.index.state import State, appended_rows, maintained, without_rows
+from adapter.index.state import State, appended_rows, maintained, without_rows, without_tables
 from adapter.lsh.protocol import Effort
 from adapter.storage.schema import SavedIndex
 from adapter.vectors.store import live_flags, reserved
@@ -98,6 +98,10 @@ class Snapshot:
     def without(self, rows: np.ndarray) -> "Snapshot":
         """With live `rows`, ascending, removed."""
         return self._showing(without_rows(self._state, rows)) if len(rows) else self
+
+    def without_tables(self) -> "Snapshot":
+        """The same rows, which every search scans exactly."""
+        return self._showing(without_tables(self._state))
 
     def with_ids(self, ids: np.ndarray) -> "Snapshot":
         """With another id for each row."""

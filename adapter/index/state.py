@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adapter.index.ids import Labels, Positions
+from adapter.lsh.flat import NoTables
 from adapter.lsh.kinds import KINDS
 from adapter.lsh.protocol import TableOptions, Tables
 from adapter.storage.schema import SavedIndex
@@ -68,6 +69,11 @@ def shared_state(state: State) -> State:
     """An equal state for a clone. Its arrays are views, which `arrays.extended` copies before it adds to them."""
     store, ids = with_data(state.store, state.store.data[:]), state.given_ids
     return State(store, _row_ids(store, None if ids is None else ids[:]), state.options, state.tables.shared())
+
+
+def without_tables(state: State) -> State:
+    """The same rows, which every search scans exactly."""
+    return state._replace(tables=NoTables(0))
 
 
 def appended_rows(state: State, x: np.ndarray, ids: np.ndarray | None) -> State:

@@ -35,7 +35,7 @@ class Wrapper:
     own_fields = False  # FAISS code sets it; Python frees the inner index
     d, ntotal, metric_type, is_trained, verbose = _forwarded("index", "d ntotal metric_type is_trained verbose")
     recall, n_probes, metadata, normalize = _forwarded("index", "recall n_probes metadata normalize")
-    mask, rescore, planes = _forwarded("index", "mask rescore planes")
+    mask, rescore, planes, _is_textbook = _forwarded("index", "mask rescore planes _is_textbook")
 
     def description(self) -> dict[str, str]:
         """All but `index`, as JSON values."""
@@ -85,6 +85,7 @@ class _IDMap(Wrapper):
     search, assign, range_search, candidates = _forwarded("_by_id", "search assign range_search candidates")
     reconstruct, reconstruct_n, reconstruct_batch = _forwarded("_by_id", "reconstruct reconstruct_n reconstruct_batch")
     search_and_reconstruct, ids, nbytes = _forwarded("_by_id", "search_and_reconstruct ids nbytes")
+    (_search_exactly,) = _forwarded("_by_id", "_search_exactly")
 
     def __init__(self, index: Any) -> None:
         """Takes an empty index, or one that holds ids of its own, which move to the map."""
@@ -156,6 +157,7 @@ class IndexPreTransform(Wrapper, faiss.IndexPreTransform):  # type: ignore[misc]
     add, add_with_ids, search, assign, range_search, candidates = map(
         _transforming, ["add", "add_with_ids", "search", "assign", "range_search", "candidates"]
     )
+    _search_exactly = _transforming("_search_exactly")
 
     def __init__(self, *arguments: Any) -> None:
         """Takes `(index)` or `(transform, index)`."""

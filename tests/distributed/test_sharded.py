@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from adapter import audit
 from adapter.distributed import ShardedIndex
 from tests.distributed.support import XB, XQ, assert_alike, node_of
 from tests.index.support import (
@@ -181,3 +182,18 @@ def test_searches_in_other_threads_see_each_change_whole_or_not_at_all(make):
 
 def test_importing_the_package_does_not_import_ray():
     assert run_python("import adapter, sys; print('ray' in sys.modules)") == "False\n"
+
+
+def test_recall_can_be_set_for_one_call(make):
+    sharded, single = filled(make(IP, 0.1), xb := vectors(2 * HASHED)), filled(plain(recall=1), xb)
+    assert_identical(sharded.search(XQ, 30, recall=1), single.search(XQ, 30))
+    assert_identical(sharded.range_search(XQ, 0.6, recall=1), single.range_search(XQ, 0.6))
+    assert sharded.recall == 0.1
+    with pytest.raises(ValueError, match="recall must be"):
+        sharded.search(XQ, 1, recall=0)
+
+
+def test_an_audit_compares_with_an_exact_search_of_every_shard(nodes):
+    with ShardedIndex(plain(planes="gaussian", n_tables=1, n_bits=8), 2) as sharded:
+        expected = recall(filled(sharded, XB).search(XQ, 10)[1], oracle(XB).search(XQ, 10)[1])
+        assert audit(sharded, XQ).recall == pytest.approx(expected) and expected < 0.9
