@@ -18,6 +18,7 @@ from clip_benchmark.datasets.builder import build_wds_dataset
 from adapter.encoders import ClipEncoder
 from adapter.evaluation import Embeddings, sweep
 from adapter.evaluation.report import format_table, write_table
+from adapter.files import local_path
 from adapter.mask import DimensionMask
 
 SETS = ["imagenetv2", "vtab-caltech101", "vtab-cifar10", "vtab-cifar100", "flickr8k", "flickr30k", "mscoco_captions"]
@@ -50,6 +51,7 @@ def main(
     out: Path = Path("post-experiment"),
 ) -> None:
     """Score the full model, the overlap mask and random masks on each set."""
+    out = local_path(out)
     encoder = ClipEncoder(model)
     mask = DimensionMask.from_model(encoder.model, drop)
     folder = out / re.sub(r"[^\w.-]+", "-", encoder.name).strip("-")

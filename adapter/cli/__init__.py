@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 import typer
 
-from adapter.cli import demo, evaluate, index, mask, search
+from adapter.cli import audit, demo, evaluate, index, mask, search
 from adapter.cli.common import printable, say
 
-EXTRAS = {"faiss": "faiss"}  # other modules are in `models`
+EXTRAS = {"faiss": "faiss", "matplotlib": "plot"}  # other modules are in `models`
 
 app = typer.Typer(help="Fast embedding search at the recall you ask for.", add_completion=False)
-for command in demo.demo, mask.mask, index.index, search.search, search.info, evaluate.evaluate:
+for command in demo.demo, mask.mask, index.index, search.search, search.info, audit.audit, evaluate.evaluate:
     app.command()(command)
 
 
@@ -41,7 +41,8 @@ def _describe(error: Exception) -> str:
     if hasattr(error, "format_message"):  # a usage error
         return error.format_message()
     if isinstance(error, ModuleNotFoundError) and error.name:
-        return f"this needs {error.name}: install the extra lsh-adapter[{EXTRAS.get(error.name, 'models')}]"
+        package = error.name.partition(".")[0]
+        return f"this needs {package}: install the extra lsh-adapter[{EXTRAS.get(package, 'models')}]"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, OSError | ValueError | RuntimeError):

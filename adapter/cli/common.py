@@ -3,14 +3,16 @@
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import typer
 
 from adapter.documents import read_documents
+from adapter.files import local_path
 from adapter.mask import DimensionMask
 from adapter.models.loading import UNNAMED
+from adapter.vectors.metrics import METRIC_INNER_PRODUCT, METRIC_L2
 
 if TYPE_CHECKING:
     from adapter.encoders import ClipEncoder, Encoder
@@ -20,6 +22,7 @@ TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ENCODER_VERSION = 2  # saved with an index, and raised whenever a model comes to give other vectors
 MODEL_HELP = "An open_clip name such as ViT-B-32:openai, a Hugging Face name, or a folder."
 
+MetricName = Literal["cosine", "ip", "l2"]
 Column = Annotated[str | None, typer.Option(help="The column of a CSV, TSV or JSON file that holds the text.")]
 Encoding = Annotated[str | None, typer.Option(help="The file's encoding.", show_default="detected")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -41,6 +44,16 @@ def default_drop(d: int) -> int:
     return d * 100 // 512
 
 
+def metric_options(name: MetricName) -> dict[str, Any]:
+    """The arguments that give an index this metric."""
+    return {"metric": METRIC_L2 if name == "l2" else METRIC_INNER_PRODUCT, "normalize": name == "cosine"}
+
+
+def metric_name(index: Any) -> MetricName:
+    """The inverse of `metric_options`."""
+    return "l2" if index.metric_type == METRIC_L2 else "cosine" if index.normalize else "ip"
+
+
 def model_of(mask: DimensionMask | None) -> str | None:
     """The model to load for a mask. If it cannot name one, try CLIP: the mask refuses other weights."""
     name = mask.model if mask else None
@@ -49,7 +62,7 @@ def model_of(mask: DimensionMask | None) -> str | None:
 
 def check_output(path: Path, *inputs: Path | None) -> None:
     """Refuse, before any long work, a path that cannot be written or that is one of the inputs."""
-    if path.is_dir():
+    if local_path(path).is_dir():
         raise ValueError(f"{path} is a folder: name a file to write")
     if not path.parent.is_dir():
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")

@@ -9,6 +9,7 @@ from adapter.cli import common
 from adapter.cli.common import CLIP, MODEL_HELP, Column, Encoding
 from adapter.evaluation import Embeddings, sweep
 from adapter.evaluation.report import format_table, write_plot, write_table
+from adapter.files import local_path
 from adapter.mask import DimensionMask
 from adapter.mask.overlap import Method
 from adapter.models import named_projection
@@ -40,6 +41,7 @@ def evaluate(
     encoding: Encoding = None,
 ) -> None:
     """Measure what dropping dimensions costs, beside the full model and random masks."""
+    out = local_path(out)
     if drop and not all(number.strip().isdecimal() for number in drop.split(",")):
         raise ValueError(f"--drop takes whole numbers with commas, such as 50,100, got {drop!r}")
     drops = [int(number) for number in drop.split(",")] if drop else []

@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 import adapter
 from adapter.cli import common
-from adapter.cli.common import CLIP, MODEL_HELP, TEXT_MODEL, Column, Encoding
+from adapter.cli.common import CLIP, MODEL_HELP, TEXT_MODEL, Column, Encoding, MetricName
 from adapter.evaluation.embeddings import read_vectors
 from adapter.mask import DimensionMask
 from adapter.models import NoProjectionError, named_projection
@@ -27,7 +27,7 @@ def index(
         int | None, typer.Option(min=0, help="Dimensions to drop.", show_default="100 in 512, if the model can")
     ] = None,
     rescore: Annotated[bool, typer.Option(help="Keep whole vectors, and return their exact scores.")] = True,
-    metric: Annotated[Literal["cosine", "ip", "l2"], typer.Option(help="ip is the inner product.")] = "cosine",
+    metric: Annotated[MetricName, typer.Option(help="ip is the inner product.")] = "cosine",
     recall: Annotated[float, typer.Option(help="The share of the true neighbours to find.")] = 0.99,
     column: Column = None,
     encoding: Encoding = None,
@@ -78,10 +78,9 @@ def index(
         raise ValueError("--no-rescore stores masked vectors alone, so it needs a mask")
 
     def empty_index(d: int) -> Any:
-        kind = adapter.METRIC_L2 if metric == "l2" else adapter.METRIC_INNER_PRODUCT
         if mask:
-            return adapter.IndexMaskedLSH(mask, kind, rescore=rescore, recall=recall, normalize=metric == "cosine")
-        return adapter.IndexHyperplaneLSH(d, kind, recall=recall, normalize=metric == "cosine")
+            return adapter.IndexMaskedLSH(mask, rescore=rescore, recall=recall, **common.metric_options(metric))
+        return adapter.IndexHyperplaneLSH(d, recall=recall, **common.metric_options(metric))
 
     if vectors is None:
         empty_index(encoder.d)  # refuses bad settings before the long part

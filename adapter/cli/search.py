@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import adapter
-from adapter.cli.common import ENCODER_VERSION, Json, for_images, model_of, printable
+from adapter.cli.common import ENCODER_VERSION, Json, for_images, metric_name, model_of, printable
 from adapter.evaluation.embeddings import read_vectors
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ def info(path: IndexFile, as_json: Json = False) -> None:
     facts = {
         "vectors": index.ntotal,
         "dimensions": index.d,
-        "metric": "l2" if index.metric_type == adapter.METRIC_L2 else "cosine" if index.normalize else "ip",
+        "metric": metric_name(index),
         "recall": index.recall,
         "model": index.metadata.get("model") or (mask and mask.model),
         "query prompt": prompts.get("query") or None,

@@ -5,16 +5,13 @@ import io
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from adapter.evaluation.display import markdown_table, new_figure, save_figure
 from adapter.evaluation.scoring import Row
 from adapter.files import replace_atomically
 from adapter.mask import DimensionMask
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SHORT = {"mean_per_class_recall": "per class", "_retrieval_recall": " R", "_": " "}
 
@@ -24,11 +21,7 @@ def format_table(rows: Sequence[Row]) -> str:
     header = "|".join(["dropped", "mask", *rows[0].scores])
     for long, short in SHORT.items():
         header = header.replace(long, short)
-    lines = [header.split("|")]
-    lines += [[str(row.dropped), row.mask, *map(row.cell, row.scores)] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    return markdown_table(header.split("|"), [[str(row.dropped), row.mask, *map(row.cell, row.scores)] for row in rows])
 
 
 def write_table(rows: Sequence[Row], path: Path) -> None:
@@ -47,7 +40,7 @@ def write_plot(rows: Sequence[Row], path: Path) -> None:
     full, *masked = rows
     columns = min(3, len(full.scores))
     lines = math.ceil(len(full.scores) / columns)
-    figure = _figure(4.5 * columns, 3.5 * lines)
+    figure = new_figure(4.5 * columns, 3.5 * lines)
     for place, name in enumerate(full.scores, 1):
         axes = figure.add_subplot(lines, columns, place, title=name, xlabel="dimensions dropped")
         axes.axhline(full.scores[name], color="black", linestyle=":", label="full model")
@@ -57,29 +50,18 @@ def write_plot(rows: Sequence[Row], path: Path) -> None:
             (line,) = axes.plot(x, y, marker=".", label=f"{mask} (mean ± s.d.)" if curve[-1].spread else mask)
             axes.fill_between(x, y - spread, y + spread, color=line.get_color(), alpha=0.15, linewidth=0)
     figure.axes[0].legend(fontsize="small")
-    _save(figure, path)
+    save_figure(figure, path)
 
 
 def write_heat_map(H: np.ndarray, mask: DimensionMask, path: Path) -> None:
     """The overlap of every two outputs, with the dropped ones first."""
     order = np.concatenate([mask.dropped, mask.kept])
     shown = np.ma.masked_array(H[np.ix_(order, order)], np.eye(len(H), dtype=bool))  # the diagonal dwarfs the rest
-    figure = _figure(7.5, 6.5)
+    figure = new_figure(7.5, 6.5)
     axes = figure.add_subplot(title="Overlap between outputs")
     axes.set_xlabel(f"the {len(mask.dropped)} dropped outputs, in order, then the {mask.d_out} kept")
     low, high = np.percentile(shown.compressed() if len(H) > 1 else H, [0.5, 99.5])
     figure.colorbar(axes.imshow(shown, vmin=low, vmax=high), label="overlap", extend="both")
     for rule in axes.axhline, axes.axvline:
         rule(len(mask.dropped) - 0.5, color="red", linewidth=0.8)
-    _save(figure, path)
-
-
-def _figure(width: float, height: float) -> "Figure":
-    from matplotlib.figure import Figure
-
-    return Figure((width, height), layout="constrained")
-
-
-def _save(figure: "Figure", path: Path) -> None:
-    with replace_atomically(path) as file:
-        figure.savefig(file, format=path.suffix[1:] or "png", dpi=120)
+    save_figure(figure, path)
