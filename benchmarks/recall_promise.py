@@ -13,11 +13,10 @@ import numpy as np
 import adapter
 from benchmarks.datasets import VectorSet, load_set
 from benchmarks.oracle import Oracle
+from benchmarks.recall_sweep import KS, RECALLS, promised
 from benchmarks.report import describe_machine, figure, markdown_table
 from benchmarks.timing import batch_microseconds, best_seconds, timed, use_threads
 
-RECALLS = (0.9, 0.95, 0.99)
-KS = (1, 10, 100)
 ROWS = 30_000  # in a case that is made up
 
 
@@ -27,10 +26,6 @@ class Case(NamedTuple):
     make: Callable[..., Any] | None = None  # from a metric; by default the unmasked index
     first: int = 0  # rows in the first add,
     step: int = 0  # and in each later one; 0 for all the rest
-
-
-def promised(recall: float) -> float:
-    return recall - min(0.01, (1 - recall) / 2)
 
 
 def as_l2(data: VectorSet) -> VectorSet:
@@ -105,20 +100,37 @@ def promise_row(case: Case) -> dict[str, str]:
     return row | {"µs": " / ".join(times), "Flat, µs": figure(exact)}
 
 
-def by_hand_row(data: VectorSet) -> dict[str, str]:
-    """The automatic setting beside the fewest fixed probes that reach the same recall."""
-    index, oracle, row = built(Case("", data)), Oracle(data, 10), {"Set": data.name}
-    search = partial(index.search, k=10)
-    for recall in RECALLS:
-        index.recall = recall
-        reached, automatic = oracle.recall(search(data.queries)[1]), batch_microseconds(search, data.queries)
-        low, high = 0, len(data.base) // 32
-        while high - low > 1:
-            index.n_probes = middle = (low + high) // 2
-            low, high = (low, middle) if oracle.recall(search(data.queries)[1]) >= reached else (middle, high)
-        index.n_probes = high
-        row[f"Asked {recall}"] = f"{automatic / batch_microseconds(search, data.queries):.2f} ({high} probes)"
-    return row
+def overshoot_row(data: VectorSet) -> dict[str, str]:
+    """The time when 0.95 is asked, beside that of the lowest setting that reaches 0.95."""
+    index, oracle, low, high = built(Case("", data)), Oracle(data, 10), 0.0, 1.0
+
+    def reached(recall: float) -> float:
+        return oracle.recall(index.search(data.queries, 10, recall=recall)[1])
+
+    while high - low > 0.002:
+        middle = (low + high) / 2
+        low, high = (low, middle) if reached(middle) >= 0.95 else (middle, high)
+    asked, enough = (batch_microseconds(partial(index.search, k=10, recall=r), data.queries) for r in (0.95, high))
+    return {"Set": data.name, "Reached": f"{reached(0.95):.3f}", "Time over what 0.95 needs": f"{asked / enough:.2f}"}
+
+
+def restricted_row(data: VectorSet) -> dict[str, str]:
+    """Filters that allow 30% of the rows, and a range with ten hits on average: the recall, and the relative time."""
+    index, xq, n = built(Case("", data)), data.queries, len(data.base)
+    sign, index.recall, row = -1 if data.metric == faiss.METRIC_L2 else 1, 0.95, {"Set": data.name}
+    plain, centred = batch_microseconds(partial(index.search, k=10), xq), data.base[0] - data.base.mean(axis=0)
+    orders = {
+        "Random filter": np.random.default_rng(0).permutation(n),
+        "One-sided filter": np.argsort(data.base @ centred),
+    }
+    for name, order in orders.items():
+        search = partial(index.search, k=10, allowed=np.sort(order[: int(0.3 * n)]))
+        recall = (sign * search(xq)[0] >= sign * search(xq, recall=1)[0][:, -1:]).mean()
+        row[name] = f"{recall:.3f}, {batch_microseconds(search, xq) / plain:.1f}x"
+    radius = sign * np.sort(sign * index.search(xq, 128, recall=1)[0], axis=None)[-10 * len(xq)]
+    search = partial(index.range_search, thresh=radius)
+    recall = len(search(xq)[1]) / max(len(search(xq, recall=1)[1]), 1)
+    return row | {"Range": f"{recall:.3f}, {batch_microseconds(search, xq) / plain:.1f}x"}
 
 
 def search_each(index: Any, batches: list[np.ndarray], k: int) -> None:
@@ -152,7 +164,9 @@ def main() -> None:
     parser.add_argument("sets", nargs="*", type=Path, help=".npy or HDF5 files")
     parser.add_argument("--projection", type=Path, help="(inputs, outputs) .npy: also mask the sets of its width")
     parser.add_argument("--stress", nargs=2, type=Path, help="two sets of one width, from different models")
-    parser.add_argument("--by-hand", nargs="*", type=Path, default=[], help="sets on which to try fixed probes")
+    parser.add_argument(
+        "--costs", nargs="*", type=Path, default=[], help="sets to time overshoot, filters and ranges on"
+    )
     parser.add_argument("--fallbacks", action="store_true", help="time the cases where hashing cannot help")
     args = parser.parse_args()
     use_threads(1)
@@ -165,7 +179,7 @@ def main() -> None:
         print(f"{len(grown.data.base):,} single-row adds: {timed(partial(built, grown))[1]:.1f} s\n")
     for table in (
         rows,
-        [by_hand_row(load_set(path)) for path in args.by_hand],
+        [overshoot_row(data) | restricted_row(data) for data in map(load_set, args.costs)],
         list(fallback_rows() if args.fallbacks else ()),
     ):
         if table:

@@ -15,7 +15,7 @@ import typer
 from adapter.documents import read_documents
 from adapter.encoders import ClipEncoder, TextEncoder
 from adapter.encoders.images import list_files
-from adapter.files import replace_atomically
+from adapter.files import local_path, replace_atomically
 from adapter.models import named_projection
 
 N_QUERIES = 1_000
@@ -210,7 +210,7 @@ def main(
     limit: Annotated[int | None, typer.Option(min=1, help="Rows to store, besides the queries")] = None,
 ) -> None:
     """Encode a set and save it as NAME.npy or NAME.hdf5."""
-    out.mkdir(parents=True, exist_ok=True)
+    local_path(out).mkdir(parents=True, exist_ok=True)
     try:
         rows = build(name, source, limit)
     except ValueError as error:
