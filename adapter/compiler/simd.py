@@ -233,6 +233,12 @@ def reinterpret(_: Any, cls: Any, value: Any) -> Any:
     return kind(cls, value), lambda context, builder, _, args: builder.bitcast(args[1], context.get_value_type(kind))
 
 
+@inline
+def rough_log(x: float) -> float:
+    """To within 0.06, from the bits of a float32: quicker than the library's, and the same on every processor."""
+    return (reinterpret(np.int32, np.float32(x)) - 0x3F800000) * (0.6931472 / (1 << 23))
+
+
 @intrinsic
 def convert(_: Any, cls: Any, value: Any) -> Any:
     """The same numbers as another vector type. Floats round to the nearest integer; NaN gives any."""
@@ -269,6 +275,12 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 def magnitude(_: Any, a: Any) -> Any:
     """The absolute values of floats."""
     return a(a), lambda context, builder, _, args: call(builder, f"llvm.fabs.{a.suffix}", a.ir, *args)
+
+
+@intrinsic
+def square_root(_: Any, a: Any) -> Any:
+    """The square roots of floats, correctly rounded on every processor."""
+    return a(a), lambda context, builder, _, args: call(builder, f"llvm.sqrt.{a.suffix}", a.ir, *args)
 
 
 @intrinsic

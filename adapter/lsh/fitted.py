@@ -1,243 +1,194 @@
-"""The default tables: planes fitted to the data, buckets of sketches, and a calibrated search."""
+"""The default tables: planes fitted to the data, buckets of sketches, and a search calibrated on the rows."""
 
+import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from adapter.arrays import extended, zeros
 from adapter.compiler.simd import LANES
-from adapter.lsh.filters import allows_few
 from adapter.lsh.flat import NoTables
-from adapter.lsh.hashing.fit import Fit
-from adapter.lsh.hashing.fitting import fit_tables, hash_points, hidden_ratios
-from adapter.lsh.hashing.saved import load_fit
-from adapter.lsh.projection.fitting import NO_COPIES, Points, copy_size, encode_points, fit_frame
-from adapter.lsh.projection.frame import BIAS, SCALE
+from adapter.lsh.hashing.centroids import RADII, field_view
+from adapter.lsh.hashing.fitting import fit_hasher
+from adapter.lsh.hashing.rows import find_buckets
+from adapter.lsh.hashing.saved import load_hasher
+from adapter.lsh.projection.fitting import fit_projection, mostly_hidden, with_usual_sizes
+from adapter.lsh.projection.rows import NO_CODES, code_size, project_rows
+from adapter.lsh.projection.saved import load_projection
 from adapter.lsh.protocol import Effort, TableOptions
-from adapter.lsh.recall.calibration import QUERIES, Calibration, calibrate, load_calibration, make_plan
-from adapter.lsh.recall.rehearsal import rehearse
-from adapter.lsh.search.query import Plan
-from adapter.lsh.search.ranges import fitted_hits
-from adapter.lsh.search.rounds import search_tables
-from adapter.lsh.search.work import LONGEST_ANSWER, Work, new_work
-from adapter.lsh.sketches.buckets import Buckets
-from adapter.lsh.sketches.placing import empty_buckets, placed
+from adapter.lsh.recall.calibration import Calibration, calibrate, load_calibration
+from adapter.lsh.recall.planning import make_plan
+from adapter.lsh.recall.queries import Queries, held_rows, rehearsal_queries
+from adapter.lsh.search.answering import search_tables
+from adapter.lsh.search.batches import THREAD_WORTHY, run_batch
+from adapter.lsh.search.plan import Plan
+from adapter.lsh.search.ranges import Answer, fitted_hits
+from adapter.lsh.search.state import Scratch, Stages, take_scratch
+from adapter.lsh.sketches.buckets import COUNT, empty_buckets, rows_in, with_rows
 from adapter.lsh.sketches.saved import load_buckets, save_buckets
 from adapter.parts import Parts, require
-from adapter.threads import in_parts
-from adapter.vectors.exact import scorable
-from adapter.vectors.ranges import Hits, exact_hits
+from adapter.vectors.ranges import Hits
 from adapter.vectors.search import search_exactly
-from adapter.vectors.select import LOWEST
-from adapter.vectors.store import Store, as_store, live_flags, restricted, vectors
+from adapter.vectors.store import Store, live_flags, restricted
 
 FEWEST_ROWS = 2048  # fewer are searched exactly
 MOST_UNHASHED = 63  # the newest rows are scored exactly until there are more than this
 _GROWTH = 1.5  # refit once the rows have grown by this factor, so that all fits cost three times the last,
-_OVERFLOW_SHARE = 1 / 8  # or this share of them is in the overflow.
-_MISFIT = 1.3  # A new row overflows if it is this many radii from its buckets' means, is mostly hidden,
-_CROWDED = 2.5  # or one of them has grown by this factor.
-_THREAD_WORTHY, _SORT_WORTHY = 16, 256  # queries
-_CACHE_BYTES = 24 << 20  # fewer bytes of sketches stay in a last-level cache in any order
+_OVERFLOW_SHARE = 1 / 8  # or once this share of them is in the overflow.
+_MISFIT = 1.15  # A new row overflows if it is this many radii from its centroid in every table, is mostly hidden,
+_CROWDED = 2.5  # or one of its buckets has grown by this factor.
+_NO_FLOOR = -math.inf
+_MOST_PLANS = 64  # that are kept
 
 
 @dataclass(frozen=True, eq=False)
 class FittedTables:
     """Implements `protocol.Tables` and `protocol.TablesClass`."""
 
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     planes: ClassVar[None] = None
 
-    fit: Fit
-    buckets: Buckets
+    stages: Stages
     calibration: Calibration
     fitted_rows: int
+    fitted_counts: np.ndarray  # the rows in each bucket then
     # Kept between searches to save time; they change no result.
-    _idle: list[Work] = field(default_factory=list)
-    _plans: dict[Any, Plan] = field(default_factory=dict)
+    _idle: list[Scratch] = field(default_factory=list)
+    _plans: dict[Any, Plan | None] = field(default_factory=dict)
 
     @classmethod
     def build(cls, store: Store, options: TableOptions) -> Self | NoTables:
         if len(store.data) < FEWEST_ROWS:
             return NoTables(FEWEST_ROWS)
-        rng, n = np.random.default_rng(options.seed), len(store.data)
-        frame = fit_frame(store, options.kept, rng)
-        copies = zeros((n + 1, copy_size(store)), np.uint8) if copy_size(store) else NO_COPIES
-        points = encode_points(frame, store, 0, copies)
-        held = _distinct_sample(points, min(QUERIES, n // 4), rng)
-        fit, homes = fit_tables(frame, points, np.delete(np.arange(n, dtype=np.int32), held), options, rng)
-        homes[held] = hash_points(fit, Points(points.codes[held], points.facts[held]))[0]
-        buckets = placed(fit, empty_buckets(fit), points, homes, copies)
-        xq = vectors(store, held)
-        return cls(fit, buckets, calibrate(lambda *plans: _rehearse(store, fit, buckets, xq, *plans)), n)
+        rng = np.random.default_rng(options.seed)
+        stages, queries = _fit_stages(store, options, rng)
+        calibration = calibrate(store, stages, queries, rng)
+        return cls(stages, calibration, len(store.data), stages.buckets.extents[:, COUNT].copy())
 
     @classmethod
     def load(cls, parts: Parts, store: Store, options: TableOptions) -> Self | NoTables:
         if not parts:
             return NoTables(FEWEST_ROWS)
-        fit, n = load_fit(parts, "fit", store, options), len(store.data)
-        buckets, calibration = load_buckets(parts, "buckets", fit, store), load_calibration(parts, "calibration")
-        hashed, fitted = len(buckets.homes), int(fit.sizes.sum()) // len(fit.forest.roots)
-        require(n - MOST_UNHASHED <= hashed <= n, "numbers of hashed rows")
-        fitted_rows = parts.take_int("fitted_rows", fitted, min(fitted + QUERIES, hashed))
-        require(n <= _GROWTH * fitted_rows, "numbers of fitted rows")  # a query's scratch has room for no more
-        return cls(fit, buckets, calibration, fitted_rows)
+        projection, n = load_projection(parts, "projection", store, options.kept), len(store.data)
+        hasher = load_hasher(parts, "hasher", projection.width, options)
+        buckets = load_buckets(parts, "buckets", projection, hasher, store)
+        require(n - MOST_UNHASHED <= buckets.n_rows, "numbers of hashed rows")
+        fitted_rows = parts.take_int("fitted_rows", math.ceil(n / _GROWTH), buckets.n_rows)  # it sizes the scratch
+        counts = parts.take_array("fitted_counts", np.int32, (len(buckets.extents),), 0, n)
+        return cls(Stages(projection, hasher, buckets), load_calibration(parts, "calibration"), fitted_rows, counts)
 
     def saved(self, store: Store) -> Parts:
-        parts = Parts({"fitted_rows": self.fitted_rows})
-        parts.put_record("fit", self.fit)
-        save_buckets(parts, "buckets", self.buckets, self.fit, live_flags(store))
+        parts = Parts({"fitted_rows": self.fitted_rows}, {"fitted_counts": self.fitted_counts})
+        parts.put_record("projection", self.stages.projection)
+        parts.put_record("hasher", self.stages.hasher)
+        save_buckets(parts, "buckets", self.stages.buckets, live_flags(store))
         parts.put_record("calibration", self.calibration)
         return parts
 
     def shared(self) -> Self:
-        old = self.buckets
-        buckets = replace(old, blocks=old.blocks[:], homes=old.homes[:], copies=old.copies[:])
-        return type(self)(self.fit, buckets, self.calibration, self.fitted_rows)
+        old = self.stages.buckets
+        buckets = replace(old, blocks=old.blocks[:], rows=old.rows[:], codes=old.codes[:])
+        return replace(self, stages=replace(self.stages, buckets=buckets), _idle=[], _plans={})
 
     @property
     def nbytes(self) -> int:
-        return self.fit.nbytes + self.buckets.nbytes + self.calibration.nbytes
+        return self.stages.nbytes + self.calibration.nbytes + self.fitted_counts.nbytes
 
     def extended(self, store: Store) -> Self | None:
-        if not self._fits(store):
+        if len(store.data) > _GROWTH * self.fitted_rows:
             return None
-        if len(store.data) - len(self.buckets.homes) <= MOST_UNHASHED:
+        if len(store.data) - self.stages.buckets.n_rows <= MOST_UNHASHED:
             return self
-        longer = self._with_new_rows(store)
-        return longer if longer._fits(store) else None
+        stages = _with_new_rows(self.stages, store, self.fitted_counts)
+        overflowed = stages.buckets.extents[-1, COUNT] > _OVERFLOW_SHARE * len(store.data)
+        return None if overflowed else replace(self, stages=stages)
 
-    def _fits(self, store: Store) -> bool:
-        """Whether the rows are still near enough to those that the tables were fitted to."""
-        n = len(store.data)
-        return n <= _GROWTH * self.fitted_rows and self.buckets.counts[-1] <= _OVERFLOW_SHARE * n
-
-    def _with_new_rows(self, store: Store) -> Self:
-        """Tables that also cover the rows added to `store`."""
-        fit, counts, hashed = self.fit, self.buckets.counts, len(self.buckets.homes)
-        copies = extended(self.buckets.copies, len(store.data) + 1) if copy_size(store) else NO_COPIES
-        points = encode_points(fit.frame, store, hashed, copies)
-        homes, distances = hash_points(fit, points)
-        crowded = counts[:-1] + np.bincount(homes.ravel(), minlength=len(fit.sizes)) > _CROWDED * fit.sizes + LANES
-        misfits = distances.sum(axis=1) > _MISFIT * fit.radii[homes].sum(axis=1)
-        misfits |= hidden_ratios(points) > fit.hidden_limit
-        homes[misfits | crowded[homes].any(axis=1)] = len(fit.sizes)
-        return replace(self, buckets=placed(fit, self.buckets, points, homes, copies))
-
-    def suits(self, k: int, effort: Effort) -> bool:
-        """Whether probing is quicker than an exact scan, and allowed."""
-        wanted = effort.recall < 1 or effort.n_probes is not None
-        if self.calibration.probing < 1:  # both are fitted to timings of large batches, where a scan is best
-            quicker = self.fitted_rows >= k * (60 + k // 4)
-        else:
-            quicker = self.fitted_rows * (len(self.fit.frame.centre) - 80) >= k * 100_000
-        return wanted and k <= LONGEST_ANSWER and (quicker or effort.n_probes is not None)
-
-    def plan(self, k: int, effort: Effort, filtered: bool = False, floor: float = float(LOWEST)) -> Plan:
+    def _plan(self, store: Store, k: int, effort: Effort, allowed: np.ndarray | None) -> Plan | None:
+        share = 1.0 if allowed is None else _rounded_share(len(allowed) / len(store.data))
         try:
-            return self._plans[k, effort, filtered, floor]
+            return self._plans[k, effort, share]
         except KeyError:
-            if len(self._plans) > 64:
+            if len(self._plans) > _MOST_PLANS:
                 self._plans.clear()
-            plan = make_plan(self.calibration, self.fit, k, effort, filtered, floor)
-            return self._plans.setdefault((k, effort, filtered, floor), plan)
+            plan = make_plan(self.calibration, self.stages.hasher, store, self.fitted_rows, k, effort, share)
+            return self._plans.setdefault((k, effort, share), plan)
 
-    def _run(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
-        try:
-            work = self._idle.pop()
-        except IndexError:
-            work = new_work(self.fit, int(_GROWTH * self.fitted_rows))
-        fit, buckets = self.fit, self.buckets
-        short = search_tables(store.address, fit.address, buckets.address, plan.address, work.address, xq, D, I)
-        self._idle.append(work)
-        return short
+    def _run(self, plan: Plan, store: Store, floor: float, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
+        scratch = take_scratch(self._idle, self.stages, int(_GROWTH * self.fitted_rows) + 1)
+        left = search_tables(store.address, self.stages.address, plan.address, scratch.address, floor, xq, D, I)
+        self._idle.append(scratch)
+        return left
 
-    def follow(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
-        """Search by a plan. Return how many queries got fewer than `k` rows, or -1 if one cannot be scored."""
-        if len(xq) < 2 * _THREAD_WORTHY:
-            return self._run(plan, store, xq, D, I)
-        return self._run_in_parts(plan, store, xq, D, I)
-
-    def _run_in_parts(self, plan: Plan, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
-        short: list[int] = []
-        order = self._by_bucket(store, xq) if plan.stop > -np.inf else None
-
-        def part(some: slice) -> None:
-            these = some if order is None else order[some]
-            scores, rows = D[these], I[these]
-            short.append(self._run(plan, store, xq[these], scores, rows))
-            D[these], I[these] = scores, rows
-
-        in_parts(part, len(xq), _THREAD_WORTHY, 4096)
-        return -1 if -1 in short else sum(short)
-
-    def _by_bucket(self, store: Store, xq: np.ndarray) -> np.ndarray | None:
-        """An order in which a query finds its buckets still in the cache, if that pays for hashing it twice."""
-        if self.buckets.blocks.nbytes < _CACHE_BYTES or len(xq) < _SORT_WORTHY or not scorable(xq):
-            return None
-        queries = as_store(xq, store.metric)
-        return np.argsort(hash_points(self.fit, encode_points(self.fit.frame, queries, 0))[0][:, 0])
+    def _follow(self, plan: Plan, store: Store, floor: float, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
+        """Search by a plan. Return what `search_tables` does."""
+        if len(xq) < 2 * THREAD_WORTHY:
+            return self._run(plan, store, floor, xq, D, I)
+        return run_batch(partial(self._run, plan, store, floor), self.stages, store.metric, xq, D, I)
 
     def search(
         self, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort, allowed: np.ndarray | None
     ) -> bool:
-        k = I.shape[1]
-        if allowed is not None:
-            if allows_few(store, allowed, k):
-                return search_exactly(store, xq, D, I, allowed)
-            store = restricted(store, allowed)
-        if not self.suits(k, effort):
-            return search_exactly(store, xq, D, I)
-        short = self.follow(self.plan(k, effort, allowed is not None), store, xq, D, I)
-        if short > 0:  # queries that give estimates no meaning, such as zero by inner product
+        if (plan := self._plan(store, I.shape[1], effort, allowed)) is None:
+            return search_exactly(store, xq, D, I, allowed)
+        left = self._follow(plan, store if allowed is None else restricted(store, allowed), _NO_FLOOR, xq, D, I)
+        if left > 0:
             again = np.flatnonzero(I[:, -1] < 0)
             scores, rows = D[again], I[again]
-            search_exactly(store, xq[again], scores, rows)
+            search_exactly(store, xq[again], scores, rows, allowed)
             D[again], I[again] = scores, rows
-        return short >= 0
+        return left >= 0
 
     def range_search(
         self, store: Store, xq: np.ndarray, floor: float, effort: Effort, allowed: np.ndarray | None
     ) -> list[Hits]:
-        if allows_few(store, allowed) or not self.suits(1, effort):
-            return exact_hits(store, xq, floor, allowed)
-        store = restricted(store, allowed)
+        live = restricted(store, allowed)
 
-        def answer(some: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
-            return self.follow(self.plan(I.shape[1], effort, True, floor), store, some, D, I)
+        def answerer(k: int, lowest: float) -> Answer | None:
+            plan = self._plan(store, k, effort, allowed)
+            return partial(self._follow, plan, live, lowest) if plan else None
 
-        return fitted_hits(answer, store, xq, floor, allowed)
+        return fitted_hits(answerer, store, xq, floor, allowed)
 
     def candidates(self, store: Store, q: np.ndarray, effort: Effort) -> np.ndarray:
         """The live rows in the buckets that `q` probes for ten neighbours, and the rows not hashed yet."""
-        met, private = live_flags(store), replace(self, _idle=[])
+        live, private, plan = live_flags(store), replace(self, _idle=[]), self._plan(store, 10, effort, None)
         D, I = np.empty((1, 10), np.float32), np.empty((1, 10), np.int64)
-        if self.suits(10, effort) and not private.follow(self.plan(10, effort), store, q[None], D, I):
-            work = private._idle[0]
-            probed = work.probing.turns < np.argmax(work.probing.queue < 0)
-            met[: len(self.buckets.homes)] &= probed[self.buckets.homes].any(axis=1)
-        return np.flatnonzero(met)
+        if plan and not private._run(plan, store, _NO_FLOOR, q[None], D, I):
+            met = np.arange(len(live)) >= self.stages.buckets.n_rows
+            met[rows_in(self.stages.buckets, np.flatnonzero(private._idle[0].ranking.queued > -np.inf))] = True
+            live &= met
+        return np.flatnonzero(live)
 
 
-def _distinct_sample(points: Points, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Random rows, so that a vector that is stored many times weighs as one."""
-    rows = rng.choice(len(points.facts), min(4 * size, len(points.facts)), replace=False)
-    first = np.unique(points.facts[rows][:, [SCALE, BIAS]], axis=0, return_index=True)[1]
-    return rows[np.sort(first)[:size]]
+def _rounded_share(share: float) -> float:
+    """A little less than `share`, so that filters of about the same size have one plan."""
+    return 2 ** (math.ceil(4 * math.log2(max(share, 1e-9))) / 4 - 1 / 4)
 
 
-def _rehearse(
-    store: Store, fit: Fit, buckets: Buckets, xq: np.ndarray, thorough: Plan, usual: Plan, n: int
-) -> tuple[np.ndarray, ...]:
-    xq = xq[:n]
-    stops, margins = np.empty((2, len(xq), usual.k))
-    notes, addresses = np.full((len(xq), 2), np.nan), (store.address, fit.address, buckets.address)
+def _fit_stages(store: Store, options: TableOptions, rng: np.random.Generator) -> tuple[Stages, Queries]:
+    """The stages, and the queries to rehearse with."""
+    projection = fit_projection(store, options.kept, rng)
+    codes = zeros((len(store.data) + 1, size), np.uint8) if (size := code_size(projection, store)) else NO_CODES
+    points = project_rows(projection, store, 0, codes)
+    projection, held = with_usual_sizes(projection, points), held_rows(points, rng)
+    hasher, chosen, distances = fit_hasher(points, projection, held, options, rng)
+    empty, misfits = empty_buckets(projection, hasher), mostly_hidden(projection, points)
+    stages = Stages(projection, hasher, with_rows(empty, projection, hasher, points, chosen, misfits, codes))
+    return stages, rehearsal_queries(store, held, chosen[:, 0], distances[:, 0], rng)
 
-    def run(s: slice) -> None:
-        work = new_work(fit, len(buckets.homes))
-        rehearse(*addresses, (thorough.address, usual.address), work.address, xq[s], stops[s], margins[s], notes[s])
 
-    in_parts(run, len(xq), _THREAD_WORTHY)
-    usable = ~np.isnan(notes[:, 0])
-    return stops[usable], margins[usable], *notes[usable].T
+def _with_new_rows(stages: Stages, store: Store, fitted_counts: np.ndarray) -> Stages:
+    """Stages that also cover the rows added to `store`."""
+    projection, hasher, old = stages.projection, stages.hasher, stages.buckets
+    codes = extended(old.codes, len(store.data) + 1) if len(old.codes) else NO_CODES
+    points = project_rows(projection, store, old.n_rows, codes)
+    chosen, distances = find_buckets(hasher, points)
+    radii = field_view(hasher.centroids, RADII)[chosen // LANES, chosen % LANES]
+    counts = old.extents[:, COUNT] + np.bincount(chosen.ravel(), minlength=len(fitted_counts))
+    crowded = counts[chosen] > _CROWDED * fitted_counts[chosen] + LANES
+    # A bucket that was fitted empty has a negative radius, and is never probed.
+    misfits = (distances > _MISFIT * radii).all(axis=1) | (crowded | (radii < 0)).any(axis=1)
+    misfits |= mostly_hidden(projection, points)
+    return replace(stages, buckets=with_rows(old, projection, hasher, points, chosen, misfits, codes))

@@ -21,6 +21,7 @@ from adapter.compiler.simd import (
     maximum,
     minimum,
     reinterpret,
+    rough_log,
     save,
     shift_in,
     smallest,
@@ -32,6 +33,8 @@ from adapter.compiler.simd import (
 FIRST = 8
 SPARE = 2 * FIRST  # a ranking of `k` needs `k + SPARE` places
 LOWEST = np.float32(np.finfo(np.float32).min)
+_ABOVE_TYPICAL = 9  # values that reach the mean of 16 lanes' maxima: 16 times exp(-Euler's constant)
+_GUESSES = 4  # after so many, the values are not spread as was supposed
 NO_KEY = -0x7F800000 << 32  # row -1 with the score LOWEST
 
 
@@ -89,26 +92,37 @@ def count_from(values: np.ndarray, n: int, floor: float) -> int:
 
 @step
 def cutoff(values: np.ndarray, n: int, floor: float, fewest: int, most: int) -> float:
-    """A level, `floor` or higher, that from `fewest` to `most` values reach, found by bisection.
+    """A level, `floor` or higher, that from `fewest` to `most` values reach.
 
     More reach it if they tie, and fewer if fewer reach `floor`. Overwrites the 16 places after `values[:n]`.
     """
+    f32 = np.float32
     save(values, n, splat(F32, -np.inf))
-    if n <= most or count_from(values, n, floor) <= most:
-        return np.float32(floor)
-    lows, highs = splat(F32, -LOWEST), splat(F32, LOWEST)
+    if n <= most:
+        return f32(floor)
+    lows, highs, counts = splat(F32, -LOWEST), splat(F32, LOWEST), splat(I32, 0)
     for at in range(0, n, LANES):
         some = load(F32, values, at)
         lows, highs = minimum(where(some >= floor, some, -LOWEST), lows), maximum(some, highs)
+        counts = tally(counts, some >= floor)
+    if total(counts) <= most:
+        return f32(floor)
+    # Guess as if the number of values above a level fell exponentially. On that guess, about 16 times as many reach
+    # the mean of the lanes' maxima as reach the greatest. Bisection takes over where a guess is no use.
     low, high = smallest(lows), min(largest(highs), -LOWEST)
+    typical, goal = total(maximum(highs, low) * (1 / LANES)), f32(rough_log(fewest + most) - np.log(2))
+    rate = (high - typical) * f32(1 / np.log(LANES))
+    guess, guesses = typical + rate * (f32(np.log(_ABOVE_TYPICAL)) - goal), 0
     while True:
-        middle = low * np.float32(0.5) + high * np.float32(0.5)
-        if not low < middle < high:
-            return high if count_from(values, n, high) >= fewest else low
-        reached = count_from(values, n, middle)
+        if guesses >= _GUESSES or not low < guess < high:
+            guess = low * f32(0.5) + high * f32(0.5)
+            if not low < guess < high:
+                return high if count_from(values, n, high) >= fewest else low
+        reached, guesses = count_from(values, n, guess), guesses + 1
         if fewest <= reached <= most:
-            return middle
-        low, high = (low, middle) if reached < fewest else (middle, high)
+            return guess
+        low, high = (low, guess) if reached < fewest else (guess, high)
+        guess += rate * (f32(rough_log(reached + 0.5)) - goal)
 
 
 @step

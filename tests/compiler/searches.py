@@ -11,7 +11,7 @@ import numpy as np
 import adapter
 from adapter.compiler.isa import PATH
 
-D = 264  # wide enough for a projection and for coarse copies, and no multiple of 16
+D = 264  # wide enough for a projection and for refine codes, and no multiple of 16
 CASES = {
     "plain": lambda: adapter.IndexHyperplaneLSH(D, recall=0.95),
     "l2": lambda: adapter.IndexHyperplaneLSH(D, adapter.METRIC_L2, recall=0.95, storage="int8"),

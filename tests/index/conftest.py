@@ -2,5 +2,5 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def _always_filter_through_the_tables(filter_through_the_tables):
+def _always_through_the_tables(through_the_tables):
     pass

@@ -1,4 +1,4 @@
-"""The recall promise. `python -m benchmarks.recall_promise` checks it on larger, real sets."""
+"""The recall promise. The tables answer every query here, also where an exact scan would be quicker."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ import adapter
 from tests.index.support import IP, filled, masked, plain
 from tests.lsh.support import assert_promise, both_metrics, embeddings, reached, share_probed, unit
 
+pytestmark = pytest.mark.usefixtures("through_the_tables")
 N = 12_000
 XB, XQ = embeddings(N), embeddings(1000, seed=1)
 

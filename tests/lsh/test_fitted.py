@@ -20,6 +20,7 @@ from tests.index.support import (
 )
 from tests.lsh.support import assert_promise, both_metrics, embeddings, reached, unit
 
+pytestmark = pytest.mark.usefixtures("through_the_tables")
 XB, XQ = embeddings(8000), embeddings(200, seed=1)
 
 
@@ -65,7 +66,7 @@ def test_results_depend_on_neither_the_batch_nor_earlier_searches_nor_the_thread
 def test_sorting_a_batch_by_bucket_changes_no_result_and_hides_no_bad_query(monkeypatch):
     index, xq = filled(plain(IP, 64), XB), embeddings(300, seed=1)
     unsorted = index.search(xq, 10)
-    monkeypatch.setattr("adapter.lsh.fitted._CACHE_BYTES", 0)
+    monkeypatch.setattr("adapter.lsh.search.batches._CACHE_BYTES", 0)
     assert_identical(index.search(xq, 10), unsorted)
     xq[123, 4] = np.nan
     with pytest.raises(ValueError, match="row 123"):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from adapter.lsh.sketches.saved import ROW_FIELD, field_words
+from adapter.lsh.sketches.buckets import COUNT, START
 from tests.index.support import HASHED, filled, masked, vectors
 from tests.storage.samples import as_bytes, forgery_of
 
@@ -31,36 +31,34 @@ def test_an_index_or_a_number_out_of_range_is_refused(kind):
 
 def test_tables_that_claim_to_be_fitted_to_far_fewer_rows_are_refused():
     """A search would size its scratch space by the claim, and write past the end."""
-    forgery = forgery_of("plain")
-    sizes = np.ones_like(forgery.arrays["tables.fit.sizes"])
-    forgery.assert_refused({"tables.fit.sizes": sizes, (*NUMBERS, "fitted_rows"): len(sizes) // 2}, "fitted rows")
+    forgery_of("plain").assert_refused({(*NUMBERS, "fitted_rows"): HASHED // 2}, "fitted_rows")
 
 
-def test_the_coarse_copy_of_a_removed_row_is_not_in_the_file():
+def test_the_refine_code_of_a_removed_row_is_not_in_the_file():
     index = filled(masked(d=340), vectors(HASHED, d=340))
-    trace = index._state.tables.buckets.copies[7].tobytes()
+    trace = index._state.tables.stages.buckets.codes[7].tobytes()
     assert trace in as_bytes(index)
     index.remove_ids([7])
     assert trace not in as_bytes(index)
 
 
-def test_links_that_form_a_cycle_are_refused():
-    forgery, name = forgery_of("plain"), "tables.fit.forest.children"
-    children = forgery.arrays[name].copy()
-    forgery.assert_refused(forgery.with_value(name, 0, 0), cause="links")
-    node = children[0, 0]
-    children[0, 0], children[node, 0] = children[node, 0], node  # every node still has one parent
-    forgery.assert_refused({name: children}, cause="links")
+def test_links_that_lead_from_a_root_into_a_cycle_are_refused():
+    forgery = forgery_of("plain")
+    forgery.assert_refused(forgery.with_value("tables.hasher.trees.children", 0, 0), cause="links")
 
 
-def test_buckets_that_overlap_or_disagree_with_their_rows_are_refused():
+def test_buckets_that_overlap_or_lose_a_row_are_refused():
     forgery, prefix = forgery_of("plain"), "tables.buckets."
-    starts, counts, homes = (forgery.arrays[prefix + name] for name in ("starts", "counts", "homes"))
-    forgery.assert_refused(forgery.with_value(prefix + "starts", 1, starts[0]), cause="extents")
-    forgery.assert_refused(forgery.with_value(prefix + "counts", 0, counts[0] - 1), cause="counts")
-    forgery.assert_refused(forgery.with_value(prefix + "homes", 0, homes[0, 0] ^ 1), cause="homes")
-    for field, value in (ROW_FIELD, -1), (ROW_FIELD, len(homes)), (ROW_FIELD, None), (0, 0x7FC00000):
-        blocks = forgery.arrays[prefix + "blocks"].copy()
-        lanes = field_words(blocks, forgery.values[(*NUMBERS, "fit.frame.width")])[starts[0], field]
-        lanes[0] = lanes[1] if value is None else value
-        forgery.assert_refused({prefix + "blocks": blocks}, cause="sketches|homes")
+    extents, rows = forgery.arrays[prefix + "extents"], forgery.arrays[prefix + "rows"]
+    forgery.assert_refused(forgery.with_value(prefix + "extents", 2 + START, extents[0, START]), cause="extents")
+    forgery.assert_refused(forgery.with_value(prefix + "extents", COUNT, extents[0, COUNT] - 1), cause="rows")
+    first = extents[0, START] * rows.shape[1]
+    for row in -1, rows.size, rows.flat[first + 1]:
+        forgery.assert_refused(forgery.with_value(prefix + "rows", first, row), cause="rows")
+
+
+def test_a_sketch_that_is_not_finite_is_refused():
+    forgery = forgery_of("plain")
+    blocks = forgery.arrays["tables.buckets.blocks"].copy()
+    blocks[0, -4:].view(np.float32)[:] = np.nan
+    forgery.assert_refused({"tables.buckets.blocks": blocks}, cause="sketches")

@@ -74,6 +74,6 @@ def use_forgeries(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_whatever_passes_the_checks_can_neither_crash_nor_hang_a_search(kind, filter_through_the_tables):
+def test_whatever_passes_the_checks_can_neither_crash_nor_hang_a_search(kind, through_the_tables):
     use(sample(kind))  # compiles the kernels before the child needs them
     in_child(use_forgeries, kind)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from adapter.lsh.textbook import TextbookTables
 from tests.storage.samples import forgery_of
 
 
@@ -45,10 +46,10 @@ def test_settings_that_contradict_the_arrays_are_refused():
         "metric": 2,
         "storage": "float16",
         "n_tables": 2,
-        "planes": "gaussian",
         "x": 1,
     }.items():
         forgery.assert_refused({("settings", name): value})
+    forgery.assert_refused({("settings", "planes"): "gaussian", ("tables", "version"): TextbookTables.version})
     for name, value in {"d": 31, "codec": "float16"}.items():
         forgery.assert_refused({("vectors", name): value}, "vectors")
     extras = json.loads(forgery.arrays["extras"].tobytes()) | {"metadata": []}

@@ -1,64 +1,52 @@
-"""Read saved planes and means."""
-
-import sys
+"""Read saved hash tables."""
 
 import numpy as np
 
-from adapter.compiler.simd import LANES
-from adapter.lsh.hashing.fit import MEAN_FIELDS, Fit
-from adapter.lsh.hashing.fitting import DEFAULT_TABLES
-from adapter.lsh.hashing.forest import Forest
-from adapter.lsh.projection.codes import padded
-from adapter.lsh.projection.frame import N_FACTS
-from adapter.lsh.projection.saved import load_frame
-from adapter.lsh.protocol import MAX_BITS, TableOptions
+from adapter.lsh.codes import padded
+from adapter.lsh.hashing.centroids import CENTROID_NORMS, FIELDS_SIZE, RADII, field_view
+from adapter.lsh.hashing.filing import Hasher
+from adapter.lsh.hashing.fitting import DEFAULT_TABLES, NEAR_GROUPS
+from adapter.lsh.hashing.trees import Trees
+from adapter.lsh.protocol import TableOptions
 from adapter.parts import Parts, require
-from adapter.vectors.store import Store
 
 
-def load_fit(parts: Parts, name: str, store: Store, options: TableOptions) -> Fit:
-    frame = load_frame(parts, f"{name}.frame", store, options.kept)
-    sizes = parts.take_array(f"{name}.sizes", np.int32, (None,), 1, len(store.data))
-    n, n_tables = len(sizes), options.n_tables or DEFAULT_TABLES
-    forest = _load_forest(parts, f"{name}.forest", padded(frame.width), n_tables, n)
-    first_table = np.count_nonzero(tables_of_buckets(forest) == 0)
-    panels = parts.take_array(f"{name}.mean_panels", np.uint8, (-(-n // LANES), 8 * frame.width + MEAN_FIELDS))
-    require(np.isfinite(panels[:, -MEAN_FIELDS:].view(np.float32)).all(), "means")
-    return Fit(
-        frame,
-        forest,
-        panels,
-        parts.take_array(f"{name}.radii", np.float32, (n,), 0),
-        sizes,
-        parts.take_int(f"{name}.first_table", first_table, first_table),
-        parts.take_float(f"{name}.hidden_limit", 0, sys.float_info.max),
-        parts.take_float(f"{name}.mean_length", sys.float_info.min),
+def _load_trees(parts: Parts, name: str, width: int, n_tables: int) -> Trees:
+    planes = parts.take_array(f"{name}.planes", np.uint8, (None, padded(width)))
+    offsets = parts.take_array(f"{name}.offsets", np.float32, (len(planes),))
+    children = parts.take_array(f"{name}.children", np.int32, (len(planes), 2))
+    roots = parts.take_array(f"{name}.roots", np.int32, (n_tables,))
+    # If every node and leaf has one parent, and a root has none, no path from a root can enter a cycle.
+    links = np.sort(np.append(children, roots))
+    require(np.array_equal(links, np.arange(-len(planes) - n_tables, len(planes))), "links between planes")
+    return Trees(planes, offsets, children, roots)
+
+
+def _load_panels(parts: Parts, name: str, width: int) -> np.ndarray:
+    panels = parts.take_array(name, np.uint8, (None, 8 * width + FIELDS_SIZE))
+    require(len(panels) and np.isfinite(panels[:, -FIELDS_SIZE:].view(np.float32)).all(), "centroids")
+    return panels
+
+
+def _load_starts(parts: Parts, name: str, count: int | None, end: int) -> np.ndarray:
+    """Where runs of panels start, none of them empty, and then their `end`."""
+    starts = parts.take_array(name, np.int32, (count and count + 1,), 0, end)
+    require(
+        len(starts) > 1 and starts[0] == 0 and starts[-1] == end and (np.diff(starts) > 0).all(), "runs of centroids"
     )
+    return starts
 
 
-def _load_forest(parts: Parts, name: str, width: int, n_tables: int, n_buckets: int) -> Forest:
-    n_nodes = n_buckets - n_tables
-    return Forest(
-        parts.take_array(f"{name}.planes", np.uint8, (n_nodes, width)),
-        parts.take_array(f"{name}.offsets", np.float32, (n_nodes,)),
-        parts.take_array(f"{name}.children", np.int32, (n_nodes, 2)),
-        parts.take_array(f"{name}.roots", np.int32, (n_tables,)),
-        parts.take_array(f"{name}.means", np.uint8, (n_buckets + 1, width)),
-        parts.take_array(f"{name}.mean_facts", np.float32, (n_buckets + 1, N_FACTS)),
-    )
-
-
-def tables_of_buckets(forest: Forest) -> np.ndarray:
-    """Check that the links form trees, and return each bucket's table."""
-    n_buckets, n_nodes, n_tables = len(forest.means) - 1, len(forest.planes), len(forest.roots)
-    links = np.sort(np.append(forest.children, forest.roots))
-    require(np.array_equal(links, np.arange(-n_buckets, n_nodes)), "links between planes")  # one parent each
-    table_of, level, tables = np.full(n_buckets, -1), forest.roots, np.arange(n_tables)
-    for _ in range(MAX_BITS + 1):
-        leaves = level < 0
-        table_of[~level[leaves]] = tables[leaves]
-        level, tables = forest.children[level[~leaves]].ravel(), tables[~leaves].repeat(2)
-        if not len(level):
-            break
-    require(table_of[0] == 0 and (np.diff(table_of) >= 0).all(), "links between planes")  # so no cycle is left
-    return table_of
+def load_hasher(parts: Parts, name: str, width: int, options: TableOptions) -> Hasher:
+    n_tables = options.n_tables or DEFAULT_TABLES
+    trees = _load_trees(parts, f"{name}.trees", width, n_tables)
+    centroids, of_groups = (_load_panels(parts, f"{name}.{field}", width) for field in ("centroids", "group_centroids"))
+    group_starts = _load_starts(parts, f"{name}.group_starts", None, len(centroids) - 1)
+    table_starts = _load_starts(parts, f"{name}.table_starts", n_tables, len(centroids) - 1)
+    n_groups, most_groups = len(group_starts) - 1, np.diff(np.searchsorted(group_starts, table_starts)).max()
+    shape = len(trees.planes) + n_tables, min(NEAR_GROUPS, most_groups)
+    near_groups = parts.take_array(f"{name}.near_groups", np.int32, shape, 0, n_groups - 1)
+    require((field_view(of_groups, RADII).ravel()[n_groups:] < 0).all(), "groups")
+    require((field_view(centroids, CENTROID_NORMS)[group_starts[:-1], 0] >= 0).all(), "groups")
+    row_norm = parts.take_float(f"{name}.row_norm", 0)
+    return Hasher(trees, near_groups, group_starts, centroids, of_groups, table_starts, row_norm)

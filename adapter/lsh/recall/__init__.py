@@ -1,1 +1,1 @@
-"""Rehearse searches with stored rows, and turn the recall asked for into a plan."""
+"""Rehearse searches against exact answers, and turn the recall asked for into a plan."""

@@ -1,96 +1,224 @@
-"""Search for stored rows, and note what it would have taken to find their neighbours."""
+"""Rehearse queries whose exact answers are known, and note what it would have taken to find each neighbour.
 
-from typing import Any
+One rehearsal probes through every round. From its notes, any setting can be replayed without searching again.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from adapter.compiler.jit import kernel, step
-from adapter.compiler.simd import I32, LANES, bits, load, lowest_bit, save
-from adapter.lsh.search.estimate import estimate, estimator, measure
-from adapter.lsh.search.probe import doubt
-from adapter.lsh.search.query import Search, as_estimate, begin
-from adapter.lsh.search.rounds import SWEEP, answer, first_round, next_round, view_search
-from adapter.lsh.search.scan import propose_twins
-from adapter.lsh.search.shortlist import mark_seen
-from adapter.lsh.search.work import CAPACITY
-from adapter.lsh.sketches.sketch import ROWS, sum_entries
-from adapter.vectors.select import FIRST, key_row, key_score
+from adapter.compiler.jit import inline, kernel, step
+from adapter.compiler.simd import F32, LANES, load, save, splat
+from adapter.lsh.projection.query import as_estimate
+from adapter.lsh.projection.refine_codes import read_code
+from adapter.lsh.recall.queries import Queries
+from adapter.lsh.search.cost import probing_work, refining_work
+from adapter.lsh.search.plan import GROWTH, N_RULES, Plan, groups_for, new_plan
+from adapter.lsh.search.ranking import rank_bucket
+from adapter.lsh.search.shortlist import code_allowance, mark_seen
+from adapter.lsh.search.signals import later_signals
+from adapter.lsh.search.state import Scratch, Search, Stages, take_scratch, view_search
+from adapter.lsh.search.steps import begin, choose_buckets, choose_first_buckets, raise_limit, scan_queue
+from adapter.lsh.sketches.buckets import occupancy
+from adapter.lsh.sketches.estimate import bounds, bucket_terms, query_terms
+from adapter.lsh.sketches.sketch import sum_entries
+from adapter.threads import in_parts
+from adapter.vectors.metrics import flipped
+from adapter.vectors.search import search_exactly
+from adapter.vectors.select import LOWEST, count_from
+from adapter.vectors.store import Store
+
+_MOST_EQUAL = 28  # a query that equals more stored rows than this is not rehearsed
+_TYPICAL_MISS = 0.05  # sets the refine codes' margin
+_BUCKET, _GROUP, _PLACE = range(3)  # where a sketch is: its place is 16 times its block, plus its lane
+PROBING_WORK, REFINING_WORK, COUNTS = range(3)  # what is noted of each round, beside the signals
+
+
+class Answers(NamedTuple):
+    rows: np.ndarray  # (queries, k), best first, without those that equal the query
+    scores: np.ndarray
+    equal: np.ndarray  # (queries, any): the rows that equal the query, and otherwise -1
+
+
+class Notes(NamedTuple):
+    """Rounds that a query did not reach have NaN."""
+
+    kinds: np.ndarray  # (queries,)
+    signals: np.ndarray  # (queries, rounds, 16)
+    rounds: np.ndarray  # (queries, rounds, 3). COUNTS is 0 where only a missing neighbour kept the rehearsal going.
+    probes: np.ndarray  # (queries, k, tables): how many it took to meet each neighbour in each table
+    margins: np.ndarray  # (queries, k, tables): the least with which its sketch there is good enough
+
+
+def exact_answers(store: Store, queries: Queries, k: int, allowed: np.ndarray | None = None) -> tuple[Queries, Answers]:
+    """The queries that can be rehearsed, and their neighbours. A stored row is no neighbour of itself."""
+    D, I = (np.empty((len(queries.rows), k + _MOST_EQUAL), dtype) for dtype in (np.float32, np.int64))
+    search_exactly(store, queries.vectors, D, I, allowed)
+    own_score = np.where(queries.rows[:, None] == I, D, -np.inf).max(axis=1, keepdims=True)
+    usable = (equal := own_score == D).sum(axis=1) <= _MOST_EQUAL
+    D, I, equal = D[usable], I[usable], equal[usable]
+    rows, scores = (np.take_along_axis(a, np.argsort(equal, kind="stable")[:, :k], 1) for a in (I, D))
+    return queries.some(usable), Answers(rows, flipped(store.metric, scores), np.where(equal, I, -1))
+
+
+def locate_sketches(stages: Stages) -> np.ndarray:
+    """(rows, tables): the place of each row's sketch in each table. A row in the overflow has that one in all."""
+    buckets, (owners, used) = stages.buckets, occupancy(stages.buckets)
+    places = np.empty((buckets.n_rows, len(stages.hasher.trees.roots)), np.int64)
+    first_buckets = LANES * stages.hasher.table_starts
+    for table in range(places.shape[1]):
+        inside = (first_buckets[table] <= owners) & (owners < first_buckets[table + 1]) | (owners == first_buckets[-1])
+        lanes = used & inside[:, None]
+        places[buckets.rows[:, :LANES][lanes], table] = np.flatnonzero(lanes)
+    return places
 
 
 @step
-def _begin_without_twins(search: Search, q: np.ndarray) -> bool:
-    if not begin(search, q):
-        return False
-    work = search.work
-    propose_twins(search, work.hashed.own[0], work.lookup.own_word)
-    for at in range(work.shortlist.n_candidates):
-        mark_seen(search, work.shortlist.candidates[at])
-    fresh, work.shortlist.n_candidates = work.shortlist.n_candidates < CAPACITY, 0
-    return fresh
+def _bound(search: Search, bucket: int, along: float, place: int, margin: float) -> float:
+    scratch, blocks, centroids = search.scratch, search.stages.buckets.blocks, search.stages.hasher.centroids
+    estimator, query, terms = scratch.estimator, scratch.query, scratch.scan.terms[0]
+    estimator.margin = margin
+    bucket_terms(estimator, query, centroids, bucket, along, terms)
+    entries = sum_entries(blocks, place >> 4, estimator.luts, 0)
+    save(scratch.scan.bounds, 0, bounds(blocks, place >> 4, entries, query_terms(estimator, query), terms))
+    return np.float64(scratch.scan.bounds[place & 15])
 
 
 @step
-def _margin_needed(search: Search, row: Any, limit: float) -> float:
-    """The least margin with which the sketch of `row` in the first table reaches `limit`."""
-    work, buckets = search.work, search.buckets
-    bucket, found = buckets.homes[row, 0], 0
-    block = buckets.starts[bucket] - 1
-    while not found:
-        block += 1
-        found = bits(load(I32, buckets.blocks, (block, len(work.lookup.tables) // 2 + ROWS)) == row)
-    measure(search, bucket, work.scanning.measures[0])
-    entries = sum_entries(buckets.blocks, block, work.lookup.tables, block)
-    scores, errors = estimate(search, estimator(search), work.scanning.measures[0], block, entries)
-    save(work.shortlist.scores, 0, scores)
-    save(work.shortlist.scores, LANES, errors)
-    lane = lowest_bit(found)
-    return (limit - work.shortlist.scores[lane]) / work.shortlist.scores[LANES + lane]
+def _note_margins(search: Search, last_score: float, sketches: np.ndarray, margins: np.ndarray) -> None:
+    query, buckets = search.scratch.query, search.stages.buckets
+    for at in range(len(sketches)):
+        bucket, place, limit = sketches[at, _BUCKET], sketches[at, _PLACE], as_estimate(query, last_score)
+        if len(buckets.codes):  # a search's limit is the least that the last row's refine code allows it to score
+            scale = read_code(buckets.codes, buckets.rows[place >> 4, place & 15], query.halves, query.whole_sum)[1]
+            limit -= code_allowance(search.scratch.shortlist, query) * scale
+        along = rank_bucket(search.scratch.ranking, search.stages.hasher, search.scratch.query, bucket)[0]
+        estimate = _bound(search, bucket, along, place, 0.0)
+        margins[at] = (
+            (limit - estimate) / (_bound(search, bucket, along, place, 1.0) - estimate) if limit > estimate else 0
+        )
+
+
+@step
+def _note_groups(search: Search, sketches: np.ndarray, probes: np.ndarray) -> None:
+    """Note, negated, the probes at which each sketch's group is opened. No group must be open yet."""
+    priorities, n = search.scratch.ranking.group_priorities, LANES * len(search.stages.hasher.group_centroids)
+    for at in range(len(sketches)):
+        rank = count_from(priorities, n, priorities[min(sketches[at, _GROUP], n - 1)])
+        probes[at] = -max((rank - groups_for(0)) / (groups_for(1) - groups_for(0)), 1)
+
+
+@step
+def _note_met(search: Search, first_turn: int, sketches: np.ndarray, probes: np.ndarray, round_probes: float) -> None:
+    """Note the probes that it took to meet the sketches in the buckets queued from `first_turn` on."""
+    ranking = search.scratch.ranking
+    priorities, count = ranking.queue_priorities[first_turn:], ranking.n_queued - first_turn
+    save(priorities, count, splat(F32, -np.inf))
+    for at in range(len(sketches)):
+        priority = ranking.queued[sketches[at, _BUCKET]]
+        if probes[at] < 0 and priority >= LOWEST:
+            needed = max(first_turn - 1 + count_from(priorities, count, priority), -probes[at])
+            probes[at] = min(needed, round_probes) if first_turn else 1
+
+
+@inline
+def _all_met(probes: np.ndarray, k: int) -> bool:
+    tables, met = len(probes) // k, 0
+    for neighbour in range(k):
+        found = False
+        for table in range(tables):
+            found |= probes[tables * neighbour + table] > 0
+        met += found
+    return met == k
+
+
+@step
+def _rehearse_one(
+    search: Search, q: np.ndarray, sketches: np.ndarray, signals: np.ndarray, rounds: np.ndarray, probes: np.ndarray
+) -> None:
+    plan, scratch, first_turn, counts = search.plan, search.scratch, 0, True
+    round_probes = plan.first_probes
+    _note_groups(search, sketches, probes)
+    choose_first_buckets(search, round_probes)
+    for round_ in range(len(rounds)):
+        if round_:
+            first_turn, round_probes = scratch.ranking.n_queued, GROWTH * round_probes
+            choose_buckets(search, round_probes)
+        scan_queue(search, q, True, round_probes)
+        later_signals(
+            scratch.signals, scratch.ranking, search.stages.buckets, scratch.query, round_probes / plan.first_probes
+        )
+        raise_limit(search, q)
+        _note_met(search, first_turn, sketches, probes, round_probes)
+        save(signals, (round_, 0), load(F32, scratch.signals.values, 0))
+        rounds[round_, PROBING_WORK], rounds[round_, REFINING_WORK] = probing_work(search), refining_work(search)
+        rounds[round_, COUNTS] = counts
+        # Which rounds count must not depend on the answer, or later rounds would show only the unlucky queries.
+        counts &= scratch.signals.n_met_once > 0 or len(probes) == plan.k
+        if not counts and _all_met(probes, plan.k):
+            return
 
 
 @kernel
-def rehearse(
-    store: int,
-    fit: int,
-    buckets: int,
-    plans: tuple[int, int],
-    work: int,
+def _rehearse(
+    addresses: tuple[int, int, int, int],
     xq: np.ndarray,
-    stops: np.ndarray,
+    equal: np.ndarray,
+    last_scores: np.ndarray,
+    sketches: np.ndarray,
+    signals: np.ndarray,
+    rounds: np.ndarray,
+    probes: np.ndarray,
     margins: np.ndarray,
-    notes: np.ndarray,
 ) -> None:
-    """Use stored rows as queries, each leaving itself and its copies out.
+    search = view_search(addresses[0], addresses[1], addresses[2], addresses[3])
+    for at in range(len(xq)):
+        if begin(search, xq[at], np.float64(LOWEST), False):
+            for row in equal[at]:
+                if row >= 0:
+                    mark_seen(search.scratch.shortlist, np.int32(row))
+            _note_margins(search, last_scores[at], sketches[at], margins[at])
+            _rehearse_one(search, xq[at], sketches[at], signals[at], rounds[at], probes[at])
 
-    The first plan finds the true neighbours, and the second probes until it has met them all. For each
-    neighbour, note the highest `stop` and the lowest margin that would have found it. `notes` gets each
-    query's closeness, and its probes as a share of those after which a whole table is scanned.
-    """
-    thorough, usual = view_search(store, fit, buckets, plans[0], work), view_search(store, fit, buckets, plans[1], work)
-    state, homes, k = usual.work, usual.buckets.homes, stops.shape[1]
-    truth = np.empty(k, np.int32)
-    for query in range(len(xq)):
-        q = xq[query]
-        if not _begin_without_twins(thorough, q):
-            continue
-        answer(thorough, q)
-        if key_row(state.shortlist.winners[FIRST + k - 1]) < 0:
-            continue
-        limit = as_estimate(state, key_score(state.shortlist.winners[FIRST + k - 1]))
-        for place in range(k):
-            truth[place] = key_row(state.shortlist.winners[FIRST + place])
-            margins[query, place] = _margin_needed(thorough, truth[place], limit)
-            stops[query, place] = np.inf
-        _begin_without_twins(usual, q)
-        first_round(usual, q)
-        state.shortlist.limit = np.inf  # no candidates are needed
-        lowest, missing, notes[query, 0] = np.inf, True, state.probing.closeness
-        while missing:
-            lowest, missing = min(lowest, doubt(usual)), False
-            for place in range(k):
-                met = False
-                for bucket in homes[truth[place]]:
-                    met |= state.probing.turns[bucket] < state.probing.n_probed
-                if not met:
-                    stops[query, place], missing = lowest, True
-            missing = missing and next_round(usual, q)
-        notes[query, 1] = state.probing.n_probed / (SWEEP * usual.fit.first_table)
+
+def rehearsal_plan(stages: Stages, k: int) -> Plan:
+    """With no rules, a `loss` of -1 is a margin of 1. The signals hardly depend on it."""
+    return new_plan(stages.hasher, k, np.zeros((N_RULES, LANES)), np.full(5, -1), _TYPICAL_MISS)
+
+
+def round_sizes(plan: Plan) -> np.ndarray:
+    """The probes at the end of each round that comes before a sweep."""
+    sizes = plan.first_probes * GROWTH ** np.arange(32)
+    return sizes[: max(np.count_nonzero(sizes < plan.sweep_probes), 1)]
+
+
+def rehearse(store: Store, stages: Stages, plan: Plan, queries: Queries, answers: Answers, places: np.ndarray) -> Notes:
+    """Rehearse for `plan.k` neighbours. `places` are from `locate_sketches`."""
+    n, n_rounds, places = len(queries.rows), len(round_sizes(plan)), places[answers.rows[:, : plan.k]]
+    buckets = occupancy(stages.buckets)[0][places // LANES]
+    groups = np.searchsorted(stages.hasher.group_starts, buckets // LANES, "right") - 1
+    sketches = np.stack([buckets, groups, places], axis=-1).reshape(n, plan.k * places.shape[2], 3)
+    signals, rounds = (np.full((n, n_rounds, size), np.nan, np.float32) for size in (LANES, 3))
+    probes, margins = np.zeros((2, *sketches.shape[:2]), np.float32)
+    arrays = (
+        queries.vectors,
+        answers.equal,
+        answers.scores[:, plan.k - 1].copy(),
+        sketches,
+        signals,
+        rounds,
+        probes,
+        margins,
+    )
+    idle: list[Scratch] = []
+
+    def run(some: slice) -> None:
+        scratch = take_scratch(idle, stages, stages.buckets.n_rows)
+        _rehearse((store.address, stages.address, plan.address, scratch.address), *(array[some] for array in arrays))
+        idle.append(scratch)
+
+    in_parts(run, n, 16)
+    probes, margins = np.where(probes > 0, probes, np.inf).reshape(places.shape), margins.reshape(places.shape)
+    probes[:, :, 0] = np.minimum(probes[:, :, 0], plan.sweep_probes)
+    usable = ~np.isnan(rounds[:, 0, COUNTS])
+    return Notes(*(array[usable] for array in (queries.kinds, signals, rounds, probes, np.nan_to_num(margins))))

@@ -1,140 +1,164 @@
-"""Narrow the candidates down to the answer: by their coarse copies, then by their vectors.
+"""Narrow the candidates down to the answer: by their refine codes, and then by their vectors.
 
-At each stage a row goes on if its estimate, plus a margin of standard errors, reaches `Shortlist.limit`, the `k`th
-best score known so far. Rows with the highest such bounds go first, because they raise the limit most.
+At each stage a row goes on if its bound reaches the *limit*, the `k`th best score known so far. Rows with the
+highest bounds go first, because they raise the limit most.
 """
 
 from typing import Any
 
 import numpy as np
 
+from adapter.arrays import zeroed
 from adapter.compiler.isa import append
 from adapter.compiler.jit import inline, step
+from adapter.compiler.record import Bytes, Floats, Ints, Longs, Record
 from adapter.compiler.simd import F32, I32, LANES, load, prefetch
-from adapter.lsh.projection.coarse import read_copy
-from adapter.lsh.projection.codes import NIBBLE_ERROR, fetch
-from adapter.lsh.search.query import Search, as_estimate
-from adapter.lsh.search.work import CAPACITY
+from adapter.lsh.codes import NIBBLE_ERROR, fetch
+from adapter.lsh.projection.query import Query, as_estimate
+from adapter.lsh.projection.refine_codes import read_code
 from adapter.vectors.exact import offer_scores, rows_ahead, score_rows
-from adapter.vectors.select import FIRST, LOWEST, cutoff, key_score, take
+from adapter.vectors.select import FIRST, SPARE, clear, cutoff, key_score, take
+from adapter.vectors.store import Store
 
-_AHEAD = 32  # copies fetched ahead of the one being read
+LONGEST_ANSWER = 2048  # a larger `k` is searched exactly
+CAPACITY = 8192  # when this many candidates, or finalists, are waiting, they are dealt with
+_TELLING = 4  # times `k` rows must be refined at once to tell how many pass: the very best all do
+_AHEAD = 32  # codes fetched ahead of the one being read
 
 
-@inline
-def is_seen(search: Search, row: Any) -> bool:
-    return search.work.shortlist.seen[np.uint32(row >> 3)] >> (row & 7) & 1 == 1
+class Shortlist(Record):
+    candidates: Ints  # rows that their sketches could not rule out
+    candidate_bounds: Floats
+    finalists: Ints  # rows that their refine codes could not rule out
+    finalist_bounds: Floats
+    batch: Ints
+    scores: Floats
+    seen: Bytes  # a bit for each row that has been refined,
+    seen_rows: Ints  # and the first of those rows, so that clearing the bits does not take time for every row
+    floors: Longs  # a ranking by the least that each row's refine code allows it to score
+    winners: Longs  # a ranking by exact score
+    k: int = 0
+    code_margin: float = 0.0  # the standard errors that a refine code is allowed
+    limit: float = 0.0
+    n_candidates: int = 0
+    n_finalists: int = 0
+    n_seen: int = 0
+    n_rescored: int = 0
+    pass_rate: float = 0.0  # the share of the waiting candidates that are expected to become finalists
 
 
-@inline
-def mark_seen(search: Search, row: Any) -> None:
-    search.work.shortlist.seen[np.uint32(row >> 3)] |= np.uint8(1 << (row & 7))
+def new_shortlist(most_rows: int, most_at_once: int) -> Shortlist:
+    """Scratch for `most_rows` in the index, of which `most_at_once` may arrive when the list is nearly full."""
+    waiting = ["candidates", "candidate_bounds", "finalists", "finalist_bounds", "batch", "scores", "seen_rows"]
+    shapes = dict.fromkeys(waiting, 2 * CAPACITY + most_at_once + 4 * LANES)
+    rankings = dict.fromkeys(["floors", "winners"], LONGEST_ANSWER + 4 * SPARE)
+    return zeroed(Shortlist, seen=most_rows // 8 + 1, **shapes, **rankings)
 
 
 @step
-def rescore(search: Search, q: np.ndarray, rows: np.ndarray) -> None:
-    work, k = search.work, search.plan.k
-    for row in rows[: rows_ahead(search.store.codec)]:
-        fetch(search.store.data, row)
-    score_rows(search.store, q, rows, work.shortlist.scores)
-    offer_scores(work.shortlist.winners, k, work.shortlist.scores, rows)
-    work.shortlist.limit = max(
-        work.shortlist.limit, as_estimate(work, key_score(work.shortlist.winners[FIRST + k - 1]))
-    )
+def start_shortlist(shortlist: Shortlist, k: int, code_margin: float, limit: float) -> None:
+    if shortlist.n_seen < len(shortlist.seen_rows):
+        for row in shortlist.seen_rows[: shortlist.n_seen]:
+            shortlist.seen[np.uint32(row >> 3)] = 0
+    else:
+        for at in range(len(shortlist.seen)):
+            shortlist.seen[at] = 0
+    shortlist.k, shortlist.code_margin, shortlist.limit = k, code_margin, limit
+    shortlist.pass_rate = 0.0
+    clear(shortlist.floors, k)
+    clear(shortlist.winners, k)
+    shortlist.n_candidates = shortlist.n_finalists = shortlist.n_seen = shortlist.n_rescored = 0
+
+
+@inline
+def mark_seen(shortlist: Shortlist, row: Any) -> bool:
+    """Return whether the row is new."""
+    byte, bit = np.uint32(row >> 3), np.uint8(1 << (row & 7))
+    new = shortlist.seen[byte] & bit == 0
+    shortlist.seen[byte] |= bit
+    shortlist.seen_rows[np.uint32(min(shortlist.n_seen, len(shortlist.seen_rows) - 1))] = row
+    shortlist.n_seen += new
+    return new
 
 
 @step
-def settle(search: Search, q: np.ndarray) -> None:
+def rescore(shortlist: Shortlist, store: Store, query: Query, q: np.ndarray, rows: np.ndarray) -> None:
+    """Score `rows` exactly, into `shortlist.scores`, and offer them as winners."""
+    for row in rows[: rows_ahead(store.codec)]:
+        fetch(store.data, row)
+    score_rows(store, q, rows, shortlist.scores)
+    offer_scores(shortlist.winners, shortlist.k, shortlist.scores, rows)
+    last = as_estimate(query, key_score(shortlist.winners[FIRST + shortlist.k - 1]))
+    shortlist.limit, shortlist.n_rescored = max(shortlist.limit, last), shortlist.n_rescored + len(rows)
+
+
+@step
+def settle(shortlist: Shortlist, store: Store, query: Query, q: np.ndarray) -> None:
     """Rescore the waiting finalists that may still win."""
-    work, fewest = search.work, search.plan.k
-    bounds, rows = work.shortlist.finalist_bounds, work.shortlist.rescored
-    while True:
-        floor = np.float32(work.shortlist.limit)
-        level = cutoff(bounds, work.shortlist.n_finalists, floor, fewest, fewest + fewest // 4)
-        taken = take(bounds, work.shortlist.n_finalists, level, rows)
+    bounds, rows, fewest = shortlist.finalist_bounds, shortlist.batch, shortlist.k
+    while shortlist.n_finalists:
+        floor = np.float32(shortlist.limit)
+        level = cutoff(bounds, shortlist.n_finalists, floor, fewest, fewest + fewest // 3)
+        taken = take(bounds, shortlist.n_finalists, level, rows)
         for at in range(taken):
             bounds[rows[at]] = -np.inf
-            rows[at] = work.shortlist.finalists[rows[at]]
-        rescore(search, q, rows[:taken])
+            rows[at] = shortlist.finalists[rows[at]]
+        rescore(shortlist, store, query, q, rows[:taken])
         if not level > floor:
-            break
+            shortlist.n_finalists = 0
         fewest *= 2
-    work.shortlist.n_finalists = 0
+
+
+@inline
+def code_allowance(shortlist: Shortlist, query: Query) -> float:
+    """How far a refine code's estimate may be out, for each unit of its scale."""
+    return np.float32(shortlist.code_margin * NIBBLE_ERROR * query.whole_norm)
 
 
 @step
-def _check_copies(search: Search, rows: np.ndarray, bounds: np.ndarray) -> None:
-    """Make finalists of the `rows` whose coarse copies may reach the limit, or whose `bounds` are infinite."""
-    work, copies, k = search.work, search.buckets.copies, search.plan.k
-    error_gain = np.float32(search.plan.copy_margin * NIBBLE_ERROR * work.query.whole_length)
-    gain, weight, slack = (
-        np.float32(work.query.whole_scale),
-        np.float32(work.query.weight),
-        np.float32(work.query.slack),
-    )
-    limit, n, lead = np.float32(work.shortlist.limit), np.uint32(work.shortlist.n_finalists), min(_AHEAD, len(rows))
+def _check_codes(shortlist: Shortlist, codes: np.ndarray, query: Query, rows: np.ndarray) -> None:
+    """Make finalists of the `rows` whose codes may reach the limit."""
+    error_gain = code_allowance(shortlist, query)
+    product_gain, weight, slack = np.float32(query.whole_scale), np.float32(query.weight), np.float32(query.slack)
+    limit, n, lead = np.float32(shortlist.limit), np.uint32(shortlist.n_finalists), min(_AHEAD, len(rows))
     for at in range(-lead, len(rows)):
         if at + lead < len(rows):
-            fetch(copies, rows[np.uint32(at + lead)])
-            prefetch(copies, (rows[np.uint32(at + lead)], copies.shape[1] - 1))
+            fetch(codes, rows[np.uint32(at + lead)])
+            prefetch(codes, (rows[np.uint32(at + lead)], codes.shape[1] - 1))
         if at >= 0:
-            product, scale, bias, square = read_copy(copies, rows[at], work.query.halves, work.query.whole_sum)
-            score, margin = (
-                gain * scale * product + weight * bias + np.float32(work.query.gain) * square,
-                error_gain * scale + slack,
-            )
-            bound = bounds[at] if bounds[at] == np.inf else score + margin
-            work.shortlist.finalists[n], work.shortlist.finalist_bounds[n], work.shortlist.finalist_floors[n] = (
-                rows[at],
-                bound,
-                score - margin,
-            )
-            n = np.uint32(n + (bound >= limit))
-    work.shortlist.n_finalists, work.shortlist.limit = (
+            product, scale, bias, square = read_code(codes, rows[at], query.halves, query.whole_sum)
+            score = product_gain * scale * product + weight * bias + np.float32(query.gain) * square
+            margin = error_gain * scale + slack
+            shortlist.finalists[n], shortlist.finalist_bounds[n] = rows[at], score + margin
+            shortlist.scores[at], n = score - margin, np.uint32(n + (score + margin >= limit))
+    if len(rows) > _TELLING * shortlist.k:  # those that still wait are worse, and pass far more rarely unless all do
+        shortlist.pass_rate = ((n - shortlist.n_finalists) / len(rows)) ** 3
+    offer_scores(shortlist.floors, shortlist.k, shortlist.scores, rows)
+    shortlist.n_finalists, shortlist.limit = (
         n,
-        cutoff(work.shortlist.finalist_floors, np.int64(n), limit, k, k + k // 8),
+        max(shortlist.limit, key_score(shortlist.floors[FIRST + shortlist.k - 1])),
     )
 
 
 @step
-def _refine_best(search: Search, q: np.ndarray, about: int) -> None:
-    """Take the best waiting candidates to their coarse copies or, where there are none, to their vectors."""
-    work, fresh = search.work, 0
-    bounds, rows, floor = work.shortlist.candidate_bounds, work.shortlist.batch, np.float32(work.shortlist.limit)
-    level = cutoff(bounds, work.shortlist.n_candidates, floor, about, 2 * about)
-    for at in range(take(bounds, work.shortlist.n_candidates, level, rows)):
+def refine_best(shortlist: Shortlist, store: Store, codes: np.ndarray, query: Query, q: np.ndarray, about: int) -> None:
+    """Take the best waiting candidates to their codes or, where there are none, to their vectors."""
+    bounds, rows, floor, fresh = shortlist.candidate_bounds, shortlist.batch, np.float32(shortlist.limit), 0
+    level = cutoff(bounds, shortlist.n_candidates, floor, about, 2 * about)
+    taken = take(bounds, shortlist.n_candidates, level, rows)
+    for at in range(taken):
         place = np.uint32(rows[at])
-        row = work.shortlist.candidates[place]
-        rows[fresh], work.shortlist.batch_bounds[fresh], bounds[place] = row, bounds[place], -np.inf
-        fresh += not is_seen(search, row)
-        mark_seen(search, row)
-    if len(search.buckets.copies):
-        _check_copies(search, rows[:fresh], work.shortlist.batch_bounds)
+        rows[fresh], bounds[place] = shortlist.candidates[place], -np.inf
+        fresh += mark_seen(shortlist, rows[fresh])
+    if len(codes):
+        _check_codes(shortlist, codes, query, rows[:fresh])
     else:
-        rescore(search, q, rows[:fresh])
-    if work.shortlist.n_finalists >= CAPACITY:
-        settle(search, q)
-    limit, left = np.float32(work.shortlist.limit), 0
-    for at in range(0, work.shortlist.n_candidates if level > floor else 0, LANES):
-        some, their_rows = load(F32, bounds, at), load(I32, work.shortlist.candidates, at)
+        rescore(shortlist, store, query, q, rows[:fresh])
+    if shortlist.n_finalists >= CAPACITY:
+        settle(shortlist, store, query, q)
+    limit, left = np.float32(shortlist.limit), 0
+    for at in range(0, shortlist.n_candidates if level > floor else 0, LANES):
+        some, their_rows = load(F32, bounds, at), load(I32, shortlist.candidates, at)
         append(bounds, left, some >= limit, some)
-        left = append(work.shortlist.candidates, left, some >= limit, their_rows)
-    work.shortlist.n_candidates = left
-
-
-@step
-def set_limit(search: Search, q: np.ndarray) -> None:
-    """Refine just enough candidates to know a limit."""
-    about = search.plan.k + search.plan.k // 4
-    while search.work.shortlist.n_candidates and search.work.shortlist.limit == LOWEST:
-        _refine_best(search, q, about)
-        about *= 2
-
-
-@step
-def refine(search: Search, q: np.ndarray) -> None:
-    """Refine all the waiting candidates, best first."""
-    about = 3 * search.plan.k // 2
-    while search.work.shortlist.n_candidates:
-        _refine_best(search, q, about)
-        about *= 4
+        left = append(shortlist.candidates, left, some >= limit, their_rows)
+    shortlist.n_candidates = left

@@ -1,26 +1,25 @@
-"""Sketches: the signs of a point's residual from its bucket's mean, from which its score is estimated.
+"""Sketches: the signs of a point's residual from its bucket's centroid, from which its score is estimated.
 
-With residual `e`, signs `s` and `f = |e|^2 / sum(|e|)`, `f * (s . q)` estimates `e . q` without bias, with an
-error of `0.6 * f * |q|` (RaBitQ; Gao and Long, 2024). The error along the mean's direction, `f * tilt`, is
-stored, so only the part of `q` across the mean counts.
+With centroid `c`, residual `e`, signs `s` and `f = |e|^2 / sum(|e|)`, `f * (s . q)` estimates `e . q` without bias,
+with a standard error of `0.6 * f * |q|` (RaBitQ; Gao and Long, 2024). The error for `q = c` is known when the sketch
+is made, and is stored as the *correction*. So only what is left of `q` after taking out `c` adds to the error.
 
-A *block* holds 16 sketches:
+A *block* holds 16 sketches. Each word is two bfloat16, the high half first.
 
     2 * width bytes     byte `j` of each of the 16 sketches, then byte `j + 1`, ...
-    16 words            f (bfloat16), tilt (8 bits), the hidden length over the point's (8 bits)
-    16 words            the bias less the bucket's (bfloat16), the point's length (bfloat16)
-    16 int32            the row
-    16 float32          for L2 only: the square
+    16 words            f, and the correction
+    16 words            the bias less the bucket's mean bias, and the norm of the hidden part
+
+By inner product the correction is `(c . e - f * (s . c)) / |c|`. By L2 it is not divided by `|c|`, and it also holds
+the row's square less the bucket's mean square.
 """
 
 from typing import Any
 
 import numpy as np
 
-from adapter.arrays import zeroed
 from adapter.compiler.isa import add_quarters, dot_bytes, look_up
 from adapter.compiler.jit import inline, step
-from adapter.compiler.record import Bytes, Ints, Record
 from adapter.compiler.simd import (
     F32,
     I32,
@@ -43,103 +42,94 @@ from adapter.compiler.simd import (
     total,
     where,
 )
-from adapter.lsh.hashing.forest import Forest
-from adapter.lsh.projection.codes import four_bytes, high_nibbles, low_nibbles, seven_bit_values, signed_values
-from adapter.lsh.projection.frame import BIAS, HIDDEN_LENGTH, LENGTH, SCALE, SQUARE, Frame
+from adapter.lsh.codes import four_bytes, high_nibbles, low_nibbles, signed_values
+from adapter.lsh.hashing.centroids import CENTROID_NORMS, MEAN_BIASES, MEAN_SQUARES, centroid_field
+from adapter.lsh.projection.points import BIAS, HIDDEN_NORM, NORM, SCALE, SQUARE, Projection, hidden_spread
 
-FACTORS, BIASES, ROWS, SQUARES = range(0, 4 * LINE, LINE)  # where each field starts after the signs
-ERROR = 0.603  # sqrt(1 - 2 / pi)
+FACTOR_WORDS, BIAS_WORDS = range(-(WORDS_SIZE := 2 * LINE), 0, LINE)  # counted back from the end of a block
+SKETCH_ERROR = 0.603  # sqrt(1 - 2 / pi)
 BFLOAT16_ERROR = 2.0**-8
-TILT_STEP, TILT_ZERO = 1 / 32, 128
-RATIO_STEP = 1 / 2048  # of the square of its byte
+_TINY, _HUGE = np.float32(1e-37), 3e38
 # For each of a nibble's 16 values, its four bits, doubled.
 _BITS = np.array([2 * (value >> bit & 1) for value in range(16) for bit in range(4)], np.uint8)
 
 
-class Lookup(Record):
-    """What a query needs in order to read sketches."""
-
-    sums: Ints
-    tables: Bytes
-    table_error: float = 0.0  # the variance from rounding the tables' entries, and the tilt
-    table_step: float = 0.0
-    table_start: float = 0.0
-    own_word: int = 0  # the bias word that the query would have as a stored row,
-    overflow_word: int = 0  # ... and as one in the overflow
-
-
-def new_lookup(frame: Frame) -> Lookup:
-    return zeroed(Lookup, sums=4 * frame.width, tables=4 * frame.width)
-
-
-def block_size(frame: Frame) -> int:
-    return 2 * frame.width + SQUARES + LINE * frame.l2
+def block_size(projection: Projection) -> int:
+    return 2 * projection.width + WORDS_SIZE
 
 
 @inline
 def _bfloat16(value: float) -> Any:
-    return (np.int64(reinterpret(np.uint32, np.float32(value))) + 0x8000) >> 16
+    return (np.int64(reinterpret(np.uint32, np.float32(min(max(value, -_HUGE), _HUGE)))) + 0x8000) >> 16
 
 
 @inline
-def _byte(value: float) -> int:
-    return int(min(value, 255)) if value > 0 else 0
+def _hidden_allowance(projection: Projection, scalars: np.ndarray) -> float:
+    """The norm to store for a row's hidden part.
+
+    Usual hidden parts point anywhere. What a row has beyond the usual may be a rare topic that the basis missed, and
+    be parallel to a query's. It is scaled up so that one standard error covers that worst case.
+    """
+    hidden = np.float64(scalars[HIDDEN_NORM])
+    usual = min(projection.usual_hidden_norm, projection.usual_hidden_ratio * scalars[NORM], hidden)
+    return usual + (hidden - usual) / hidden_spread(projection)
 
 
 @inline
-def bias_word(forest: Forest, bucket: int, facts: np.ndarray) -> Any:
-    return np.int32(_bfloat16(facts[BIAS] - forest.mean_facts[bucket, BIAS]) << 16 | _bfloat16(facts[LENGTH]))
+def bias_word(projection: Projection, centroids: np.ndarray, bucket: int, scalars: np.ndarray) -> Any:
+    bias = scalars[BIAS] - centroid_field(centroids, bucket, MEAN_BIASES)
+    return np.int32(_bfloat16(bias) << 16 | _bfloat16(_hidden_allowance(projection, scalars)))
 
 
 @inline
-def unpack(blocks: np.ndarray, block: int, fields: int) -> Any:
-    """The factors, tilts, hidden ratios, biases and lengths; tilts and ratios still in their steps."""
-    first, second = load(I32, blocks, (block, fields + FACTORS)), load(I32, blocks, (block, fields + BIASES))
-    root = convert(F32, first & 0xFF)
-    factor, tilt = reinterpret(F32, first & -0x10000), convert(F32, first >> 8 & 0xFF)
-    return factor, tilt, root * root, reinterpret(F32, second & -0x10000), reinterpret(F32, second << 16)
+def unpack(blocks: np.ndarray, block: int, words: int) -> Any:
+    """The high and the low halves of one of a block's lines of words."""
+    both = load(I32, blocks, (block, blocks.shape[1] + words))
+    return reinterpret(F32, both & -0x10000), reinterpret(F32, both << 16)
 
 
 @step
 def write_sketch(
-    frame: Frame,
-    forest: Forest,
+    projection: Projection,
+    centroids: np.ndarray,
     bucket: int,
+    centroid: np.ndarray,
     point: np.ndarray,
-    facts: np.ndarray,
-    row: int,
+    scalars: np.ndarray,
     block: np.ndarray,
     lane: int,
 ) -> None:
-    width, scale, length = frame.width, forest.mean_facts[bucket, SCALE], forest.mean_facts[bucket, LENGTH]
-    unit = max(facts[SCALE], scale, np.float32(1e-37))  # squares in these units neither overflow nor vanish
-    sizes = squares = along = signs_along = splat(F32, 0)
-    for at in range(0, width, LANES):
-        mean = seven_bit_values(forest.means, bucket, at)
-        residual = fma(mean, -scale / unit, signed_values(point, at) * (facts[SCALE] / unit))
+    """`centroid` is that of `bucket`, decoded."""
+    norm = centroid_field(centroids, bucket, CENTROID_NORMS)
+    unit = max(scalars[NORM], norm, _TINY)  # squares in these units neither overflow nor vanish
+    sizes = squares = products = signs_products = splat(F32, 0)
+    for at in range(0, projection.width, LANES):
+        some = load(F32, centroid, at) * (1 / unit)
+        residual = signed_values(point, at) * (scalars[SCALE] / unit) - some
         signs = bits(residual >= 0)
         save(block, 2 * at + lane, np.uint8(signs))
         save(block, 2 * at + LANES + lane, np.uint8(signs >> 8))
         sizes, squares = sizes + magnitude(residual), fma(residual, residual, squares)
-        along, signs_along = fma(residual, mean, along), signs_along + where(residual >= 0, mean, 0 - mean)
-    factor = total(squares) / max(total(sizes), np.float32(1e-20))
-    tilt = (total(along) / factor - total(signs_along)) * scale / length if factor and length else 0.0
-    ratio = _byte(np.sqrt(facts[HIDDEN_LENGTH] / facts[LENGTH] / RATIO_STEP) + 0.7)
-    word = _bfloat16(factor * unit) << 16 | _byte(tilt / TILT_STEP + TILT_ZERO + 0.5) << 8 | ratio
-    save(block, 2 * width + FACTORS + 4 * lane, np.int32(word))
-    save(block, 2 * width + BIASES + 4 * lane, bias_word(forest, bucket, facts))
-    save(block, 2 * width + ROWS + 4 * lane, np.int32(row))
-    if frame.l2:
-        save(block, 2 * width + SQUARES + 4 * lane, facts[SQUARE])
+        products, signs_products = fma(residual, some, products), signs_products + where(residual >= 0, some, 0 - some)
+    word = _bfloat16(unit * total(squares) / max(total(sizes), np.float32(1e-20))) << 16
+    factor = np.float64(reinterpret(np.float32, np.int32(word)))
+    correction = (np.float64(unit) * total(products) - factor * total(signs_products)) * unit
+    if projection.l2:
+        correction += np.float64(scalars[SQUARE]) - centroid_field(centroids, bucket, MEAN_SQUARES)
+        correction += BFLOAT16_ERROR * abs(correction)  # so that it is rounded up
+    else:
+        correction /= max(norm, _TINY)
+    save(block, len(block) + FACTOR_WORDS + 4 * lane, np.int32(word | _bfloat16(correction)))
+    save(block, len(block) + BIAS_WORDS + 4 * lane, bias_word(projection, centroids, bucket, scalars))
 
 
 @step
-def build_tables(point: np.ndarray, sums: np.ndarray, tables: np.ndarray) -> tuple[float, float]:
-    """For each nibble of a sketch, tabulate `s . point` for its 16 values, in seven bits or fewer.
+def build_luts(point: np.ndarray, sums: np.ndarray, luts: np.ndarray) -> tuple[float, float]:
+    """Make a look-up table for each nibble of a sketch: `s . point` for its 16 values, in seven bits or fewer.
 
     Return the `step` and `start` that turn a sum of entries into `s . point`.
     """
-    nibbles, zero, peaks = len(tables) // LANES, splat(I32, 0), splat(I32, 1)
+    nibbles, zero, peaks = len(luts) // LANES, splat(I32, 0), splat(I32, 1)
     for nibble in range(nibbles):
         four = four_bytes(point, 4 * nibble)
         signed = dot_bytes(zero, load(U8, _BITS, 0), four) - dot_bytes(zero, splat(U8, 1), four)
@@ -151,22 +141,21 @@ def build_tables(point: np.ndarray, sums: np.ndarray, tables: np.ndarray) -> tup
         entries = convert(I32, convert(F32, load(I32, sums, LANES * nibble)) * gain) + middle
         # Each 128 bytes serve four bytes of a sketch: their low nibbles, then their high ones.
         at = (nibble >> 3 << 7) + (nibble & 1) * LINE + (nibble >> 1 & 3) * LANES
-        save(tables, at, convert(U8X16, entries))
+        save(luts, at, convert(U8X16, entries))
     return 1 / gain, -middle * nibbles / gain
 
 
 @inline
-def sum_entries(blocks: np.ndarray, block: int, tables: np.ndarray, ahead: int) -> Any:
-    """For each of a block's sketches, the sum of its nibbles' entries. Fetches the block `ahead` meanwhile."""
-    size = len(tables) // 2
+def sum_entries(blocks: np.ndarray, block: int, luts: np.ndarray, ahead: int) -> Any:
+    """For each of a block's sketches, the sum of its nibbles' entries. It fetches the block `ahead` meanwhile."""
+    size = blocks.shape[1] - WORDS_SIZE
     pairs, odd = splat(U16, 0), splat(U16, 0)
     for at in range(0, size, LINE):
         prefetch(blocks, (ahead, at))
         signs = load(U8, blocks, (block, at))
-        low = look_up(load(U8, tables, 2 * at), low_nibbles(signs))
-        entries = reinterpret(U16, low + look_up(load(U8, tables, 2 * at + LINE), high_nibbles(signs)))
+        low = look_up(load(U8, luts, 2 * at), low_nibbles(signs))
+        entries = reinterpret(U16, low + look_up(load(U8, luts, 2 * at + LINE), high_nibbles(signs)))
         pairs, odd = pairs + entries, odd + (entries >> 8)
-    prefetch(blocks, (ahead, size + FACTORS))
-    prefetch(blocks, (ahead, size + BIASES))
-    prefetch(blocks, (ahead, size + (SQUARES if blocks.shape[1] > size + SQUARES else BIASES)))
+    prefetch(blocks, (ahead, size))
+    prefetch(blocks, (ahead, size + LINE))
     return convert(F32, add_quarters(pairs - (odd << 8), odd))

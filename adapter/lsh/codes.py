@@ -1,6 +1,6 @@
 """Vectors as small integers, and their products.
 
-A *point* is signed bytes. What it is multiplied by (a plane, a mean, a basis) has seven bits or four a value,
+A *point* is signed bytes. What it is multiplied by (a plane, a centroid, a basis) has seven bits or four a value,
 unsigned. A *panel* holds 16 such vectors, four bytes of each in turn, so that its products need no adding
 across lanes. Rows of bytes are padded with zeros to a multiple of 64.
 """
@@ -49,7 +49,7 @@ def padded(size: int) -> int:
 
 @inline
 def fetch(rows: np.ndarray, row: int) -> None:
-    for at in range(0, rows.shape[1], LINE):
+    for at in range(0, rows.shape[1], LINE // rows.itemsize):
         prefetch(rows, (row, at))
 
 
@@ -63,7 +63,7 @@ def _peak(x: np.ndarray) -> float:
 
 @step
 def to_bytes(x: np.ndarray, out: np.ndarray, limit: int, zero: int) -> tuple[float, float, float]:
-    """Round `x` to `zero` plus or minus `limit`. Return the scale, the bytes' sum and the length of `x`.
+    """Round `x` to `zero` plus or minus `limit`. Return the scale, the bytes' sum and the norm of `x`.
 
     The scale makes the rounding error perpendicular to `x`, so it hardly affects a query that is near `x`.
     """
@@ -80,9 +80,9 @@ def to_bytes(x: np.ndarray, out: np.ndarray, limit: int, zero: int) -> tuple[flo
 
 
 @step
-def to_nibbles(x: np.ndarray, length: float, out: np.ndarray) -> float:
-    """Round Gaussian-like `x` of the given length to one value from 0 to 15 a byte, and return the scale."""
-    gain = np.float32(np.sqrt(len(x)) / _NIBBLE_STEP) / max(np.float32(length), _TINY * 1024)
+def to_nibbles(x: np.ndarray, norm: float, out: np.ndarray) -> float:
+    """Round Gaussian-like `x` of the given norm to one value from 0 to 15 a byte, and return the scale."""
+    gain = np.float32(np.sqrt(len(x)) / _NIBBLE_STEP) / max(np.float32(norm), _TINY * 1024)
     squares, products = splat(F32, 0), splat(F32, 0)
     for at in range(0, len(x), LANES):
         exact = load(F32, x, at) * gain
@@ -95,6 +95,12 @@ def to_nibbles(x: np.ndarray, length: float, out: np.ndarray) -> float:
 @inline
 def signed_values(codes: np.ndarray, at: int) -> Any:
     return convert(F32, load(I8X16, codes, at))
+
+
+@inline
+def add_point(sums: np.ndarray, point: np.ndarray, weight: float) -> None:
+    for at in range(0, len(sums), LANES):
+        save(sums, at, fma(signed_values(point, at), weight, load(F32, sums, at)))
 
 
 @inline

@@ -1,0 +1,80 @@
+"""Bound the scores of a block's rows from their sketches: an estimate, plus a margin of standard errors."""
+
+from typing import Any
+
+import numpy as np
+
+from adapter.arrays import zeroed
+from adapter.compiler.jit import inline
+from adapter.compiler.record import Bytes, Ints, Record
+from adapter.compiler.simd import fma, magnitude
+from adapter.lsh.hashing.centroids import CENTROID_ERROR, CENTROID_NORMS, MEAN_BIASES, MEAN_SQUARES, centroid_field
+from adapter.lsh.projection.points import Projection, hidden_spread
+from adapter.lsh.projection.query import Query
+from adapter.lsh.sketches.sketch import BFLOAT16_ERROR, BIAS_WORDS, FACTOR_WORDS, SKETCH_ERROR, build_luts, unpack
+
+# What the bounds of one bucket's rows share: a constant, and what multiplies their factors and their corrections.
+_CONSTANT, _FACTOR_GAIN, _CORRECTION_GAIN = range(N_TERMS := 3)
+# Hidden dimensions vary together, so their product varies more than chance. The margins are measured on top of this.
+_HIDDEN_ERROR = 2.0
+_CENTROID_SQUARE = 1 + CENTROID_ERROR**2  # of a rounded centroid, over that of the true one
+_BYTE_ERROR = 0.01  # rounding to bytes moves a query and a row by this share of their norms, together
+
+
+class Estimator(Record):
+    luts: Bytes
+    sums: Ints  # scratch for making them
+    lut_step: float = 0.0  # these two turn a sum of entries into a product with the query
+    lut_start: float = 0.0
+    lut_variance: float = 0.0  # from rounding the entries
+    rounding_error: float = 0.0  # the standard error for each unit of a centroid's norm
+    hidden_error: float = 0.0  # the standard error for each unit of a row's hidden norm
+    margin: float = 0.0
+
+
+def new_estimator(projection: Projection) -> Estimator:
+    return zeroed(Estimator, luts=4 * projection.width, sums=4 * projection.width)
+
+
+@inline
+def prepare_estimator(estimator: Estimator, projection: Projection, query: Query) -> None:
+    step, start = build_luts(query.point, estimator.sums, estimator.luts)
+    estimator.lut_step, estimator.lut_start = step * query.scale, start * query.scale
+    estimator.lut_variance = estimator.lut_step**2 * projection.width / 16
+    estimator.rounding_error = _BYTE_ERROR * query.norm / np.sqrt(projection.width)
+    estimator.hidden_error = _HIDDEN_ERROR * query.hidden_norm * hidden_spread(projection)
+
+
+@inline
+def bucket_terms(
+    estimator: Estimator, query: Query, centroids: np.ndarray, bucket: int, along: float, out: np.ndarray
+) -> None:
+    """Work out what a bucket's bounds share. `along` is the query's coordinate along its centroid."""
+    f32, norm = np.float32, centroid_field(centroids, bucket, CENTROID_NORMS)
+    taken_out = (
+        f32(query.gain) * norm if query.l2 else along
+    )  # how much of the centroid's direction the correction serves
+    left = f32(query.norm**2) - taken_out * (along + along - f32(_CENTROID_SQUARE) * taken_out)
+    error = f32(SKETCH_ERROR) * np.sqrt(max(left, f32(0)) + f32(estimator.lut_variance))
+    mean = f32(query.weight) * centroid_field(centroids, bucket, MEAN_BIASES)
+    mean += f32(query.gain) * centroid_field(centroids, bucket, MEAN_SQUARES) if query.l2 else f32(0)
+    out[_CONSTANT] = (along + f32(estimator.margin * estimator.rounding_error)) * norm + mean
+    out[_FACTOR_GAIN] = f32(estimator.lut_start) + f32(estimator.margin) * error
+    out[_CORRECTION_GAIN] = f32(query.gain) if query.l2 else along
+
+
+@inline
+def query_terms(estimator: Estimator, query: Query) -> Any:
+    """What `bounds` needs of the query, ready to stay in registers."""
+    f32 = np.float32
+    return f32(estimator.lut_step), f32(query.weight), f32(estimator.margin * estimator.hidden_error)
+
+
+@inline
+def bounds(blocks: np.ndarray, block: int, entries: Any, of_query: Any, of_bucket: np.ndarray) -> Any:
+    """The bounds of a block's rows, given the sums of their entries."""
+    step, weight, hidden_gain = of_query
+    (factor, correction), (bias, hidden) = unpack(blocks, block, FACTOR_WORDS), unpack(blocks, block, BIAS_WORDS)
+    known = fma(correction, of_bucket[_CORRECTION_GAIN], fma(hidden, hidden_gain, of_bucket[_CONSTANT]))
+    known += fma(magnitude(bias * weight), BFLOAT16_ERROR, bias * weight)
+    return fma(fma(entries, step, of_bucket[_FACTOR_GAIN]), factor, known)
