@@ -26,7 +26,8 @@ from adapter.lsh.search.batches import THREAD_WORTHY, run_batch
 from adapter.lsh.search.plan import Plan
 from adapter.lsh.search.ranges import Answer, fitted_hits
 from adapter.lsh.search.state import Scratch, Stages, take_scratch
-from adapter.lsh.sketches.buckets import COUNT, empty_buckets, rows_in, with_rows
+from adapter.lsh.sketches.adding import empty_buckets, with_rows
+from adapter.lsh.sketches.buckets import COUNT, rows_in
 from adapter.lsh.sketches.saved import load_buckets, save_buckets
 from adapter.parts import Parts, require
 from adapter.vectors.ranges import Hits

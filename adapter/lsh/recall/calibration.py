@@ -5,8 +5,8 @@ import numpy as np
 from adapter.compiler.record import FloatRows, Floats, Record
 from adapter.compiler.simd import LANES
 from adapter.lsh.recall.levels import MISSES, N_LEVELS, NEVER, WORK, filtered_stops, find_levels
+from adapter.lsh.recall.notes import Answers, exact_answers, locate_sketches, rehearsal_plan, rehearse, round_sizes
 from adapter.lsh.recall.queries import ROWS, Queries
-from adapter.lsh.recall.rehearsal import Answers, exact_answers, locate_sketches, rehearsal_plan, rehearse, round_sizes
 from adapter.lsh.recall.rules import fit_rules
 from adapter.lsh.search.plan import N_RULES
 from adapter.lsh.search.state import Stages

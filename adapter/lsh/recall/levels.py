@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from adapter.lsh.recall.notes import Notes
 from adapter.lsh.recall.queries import ROWS
-from adapter.lsh.recall.rehearsal import PROBING_WORK, REFINING_WORK, Notes
+from adapter.lsh.recall.rehearsal import PROBING_WORK, REFINING_WORK
 from adapter.lsh.search import plan
 from adapter.lsh.search.plan import DECAY, GROWTH, LEAST_SLOPE, WIDEST_MARGIN, usualness
 

@@ -3,74 +3,25 @@
 One rehearsal probes through every round. From its notes, any setting can be replayed without searching again.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from adapter.compiler.jit import inline, kernel, step
 from adapter.compiler.simd import F32, LANES, load, save, splat
 from adapter.lsh.projection.query import as_estimate
 from adapter.lsh.projection.refine_codes import read_code
-from adapter.lsh.recall.queries import Queries
 from adapter.lsh.search.cost import probing_work, refining_work
-from adapter.lsh.search.plan import GROWTH, N_RULES, Plan, groups_for, new_plan
+from adapter.lsh.search.plan import GROWTH, groups_for
 from adapter.lsh.search.ranking import rank_bucket
 from adapter.lsh.search.shortlist import code_allowance, mark_seen
 from adapter.lsh.search.signals import later_signals
-from adapter.lsh.search.state import Scratch, Search, Stages, take_scratch, view_search
+from adapter.lsh.search.state import Search, view_search
 from adapter.lsh.search.steps import begin, choose_buckets, choose_first_buckets, raise_limit, scan_queue
-from adapter.lsh.sketches.buckets import occupancy
 from adapter.lsh.sketches.estimate import bounds, bucket_terms, query_terms
 from adapter.lsh.sketches.sketch import sum_entries
-from adapter.threads import in_parts
-from adapter.vectors.metrics import flipped
-from adapter.vectors.search import search_exactly
 from adapter.vectors.select import LOWEST, count_from
-from adapter.vectors.store import Store
 
-_MOST_EQUAL = 28  # a query that equals more stored rows than this is not rehearsed
-_TYPICAL_MISS = 0.05  # sets the refine codes' margin
 _BUCKET, _GROUP, _PLACE = range(3)  # where a sketch is: its place is 16 times its block, plus its lane
 PROBING_WORK, REFINING_WORK, COUNTS = range(3)  # what is noted of each round, beside the signals
-
-
-class Answers(NamedTuple):
-    rows: np.ndarray  # (queries, k), best first, without those that equal the query
-    scores: np.ndarray
-    equal: np.ndarray  # (queries, any): the rows that equal the query, and otherwise -1
-
-
-class Notes(NamedTuple):
-    """Rounds that a query did not reach have NaN."""
-
-    kinds: np.ndarray  # (queries,)
-    signals: np.ndarray  # (queries, rounds, 16)
-    rounds: np.ndarray  # (queries, rounds, 3). COUNTS is 0 where only a missing neighbour kept the rehearsal going.
-    probes: np.ndarray  # (queries, k, tables): how many it took to meet each neighbour in each table
-    margins: np.ndarray  # (queries, k, tables): the least with which its sketch there is good enough
-
-
-def exact_answers(store: Store, queries: Queries, k: int, allowed: np.ndarray | None = None) -> tuple[Queries, Answers]:
-    """The queries that can be rehearsed, and their neighbours. A stored row is no neighbour of itself."""
-    D, I = (np.empty((len(queries.rows), k + _MOST_EQUAL), dtype) for dtype in (np.float32, np.int64))
-    search_exactly(store, queries.vectors, D, I, allowed)
-    own_score = np.where(queries.rows[:, None] == I, D, -np.inf).max(axis=1, keepdims=True)
-    usable = (equal := own_score == D).sum(axis=1) <= _MOST_EQUAL
-    D, I, equal = D[usable], I[usable], equal[usable]
-    rows, scores = (np.take_along_axis(a, np.argsort(equal, kind="stable")[:, :k], 1) for a in (I, D))
-    return queries.some(usable), Answers(rows, flipped(store.metric, scores), np.where(equal, I, -1))
-
-
-def locate_sketches(stages: Stages) -> np.ndarray:
-    """(rows, tables): the place of each row's sketch in each table. A row in the overflow has that one in all."""
-    buckets, (owners, used) = stages.buckets, occupancy(stages.buckets)
-    places = np.empty((buckets.n_rows, len(stages.hasher.trees.roots)), np.int64)
-    first_buckets = LANES * stages.hasher.table_starts
-    for table in range(places.shape[1]):
-        inside = (first_buckets[table] <= owners) & (owners < first_buckets[table + 1]) | (owners == first_buckets[-1])
-        lanes = used & inside[:, None]
-        places[buckets.rows[:, :LANES][lanes], table] = np.flatnonzero(lanes)
-    return places
 
 
 @step
@@ -160,7 +111,7 @@ def _rehearse_one(
 
 
 @kernel
-def _rehearse(
+def rehearse_queries(
     addresses: tuple[int, int, int, int],
     xq: np.ndarray,
     equal: np.ndarray,
@@ -179,46 +130,3 @@ def _rehearse(
                     mark_seen(search.scratch.shortlist, np.int32(row))
             _note_margins(search, last_scores[at], sketches[at], margins[at])
             _rehearse_one(search, xq[at], sketches[at], signals[at], rounds[at], probes[at])
-
-
-def rehearsal_plan(stages: Stages, k: int) -> Plan:
-    """With no rules, a `loss` of -1 is a margin of 1. The signals hardly depend on it."""
-    return new_plan(stages.hasher, k, np.zeros((N_RULES, LANES)), np.full(5, -1), _TYPICAL_MISS)
-
-
-def round_sizes(plan: Plan) -> np.ndarray:
-    """The probes at the end of each round that comes before a sweep."""
-    sizes = plan.first_probes * GROWTH ** np.arange(32)
-    return sizes[: max(np.count_nonzero(sizes < plan.sweep_probes), 1)]
-
-
-def rehearse(store: Store, stages: Stages, plan: Plan, queries: Queries, answers: Answers, places: np.ndarray) -> Notes:
-    """Rehearse for `plan.k` neighbours. `places` are from `locate_sketches`."""
-    n, n_rounds, places = len(queries.rows), len(round_sizes(plan)), places[answers.rows[:, : plan.k]]
-    buckets = occupancy(stages.buckets)[0][places // LANES]
-    groups = np.searchsorted(stages.hasher.group_starts, buckets // LANES, "right") - 1
-    sketches = np.stack([buckets, groups, places], axis=-1).reshape(n, plan.k * places.shape[2], 3)
-    signals, rounds = (np.full((n, n_rounds, size), np.nan, np.float32) for size in (LANES, 3))
-    probes, margins = np.zeros((2, *sketches.shape[:2]), np.float32)
-    arrays = (
-        queries.vectors,
-        answers.equal,
-        answers.scores[:, plan.k - 1].copy(),
-        sketches,
-        signals,
-        rounds,
-        probes,
-        margins,
-    )
-    idle: list[Scratch] = []
-
-    def run(some: slice) -> None:
-        scratch = take_scratch(idle, stages, stages.buckets.n_rows)
-        _rehearse((store.address, stages.address, plan.address, scratch.address), *(array[some] for array in arrays))
-        idle.append(scratch)
-
-    in_parts(run, n, 16)
-    probes, margins = np.where(probes > 0, probes, np.inf).reshape(places.shape), margins.reshape(places.shape)
-    probes[:, :, 0] = np.minimum(probes[:, :, 0], plan.sweep_probes)
-    usable = ~np.isnan(rounds[:, 0, COUNTS])
-    return Notes(*(array[usable] for array in (queries.kinds, signals, rounds, probes, np.nan_to_num(margins))))

@@ -3,8 +3,9 @@
 import numpy as np
 
 from adapter.compiler.simd import LANES
+from adapter.lsh.recall.notes import Notes
 from adapter.lsh.recall.queries import ROWS
-from adapter.lsh.recall.rehearsal import COUNTS, Notes
+from adapter.lsh.recall.rehearsal import COUNTS
 from adapter.lsh.search import plan, signals
 from adapter.lsh.search.signals import N_FIRST_SIGNALS, N_SIGNALS
 
