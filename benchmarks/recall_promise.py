@@ -13,7 +13,7 @@ import numpy as np
 import adapter
 from benchmarks.datasets import VectorSet, load_set
 from benchmarks.oracle import Oracle
-from benchmarks.recall_sweep import KS, RECALLS, promised
+from benchmarks.promise import KS, RECALLS, promised
 from benchmarks.report import describe_machine, figure, markdown_table
 from benchmarks.timing import batch_microseconds, best_seconds, timed, use_threads
 

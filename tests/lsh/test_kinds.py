@@ -5,7 +5,7 @@ import pytest
 
 import adapter
 from benchmarks.kinds import DATA, QUERIES, make_queries, make_rows
-from benchmarks.recall_sweep import cells, promised
+from benchmarks.promise import cells, promised
 from tests.index.support import filled, masked, pairs, plain
 from tests.lsh.support import reached
 
