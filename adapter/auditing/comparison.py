@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from adapter.auditing.report import AuditReport
-from adapter.index.settings import effort_for
+from adapter.index.settings import effort_of_call
 from adapter.limits import MAX_K
+from adapter.lsh.protocol import Effort
 from adapter.validation import as_vectors, whole_number
 from adapter.vectors.metrics import Metric, flipped
 
@@ -43,7 +44,7 @@ def audit_settings(index: Any, xq: Any, k: int, settings: Sequence[float | None]
 
 def _described(index: Any, recall: float | None) -> str:
     """The setting that a search with this `recall` uses."""
-    asked, n_probes = (index.recall, index.n_probes) if recall is None else effort_for(recall)
+    asked, n_probes = effort_of_call(recall, Effort(index.recall, index.n_probes))
     if n_probes:
         return f"n_probes={n_probes}"
     return "textbook" if index._is_textbook else f"recall={asked:g}"

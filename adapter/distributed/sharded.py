@@ -17,7 +17,7 @@ from adapter.distributed.locations import located
 from adapter.distributed.shard import Version
 from adapter.distributed.sources import Piece, array_rounds, assigned, dataset_rounds, file_pieces, size
 from adapter.index.base import Index
-from adapter.index.settings import effort_for
+from adapter.index.settings import effort_of_call
 from adapter.integrations.index_io import clone_index
 from adapter.limits import MAX_K
 from adapter.lsh.protocol import Effort
@@ -147,7 +147,7 @@ class ShardedIndex:
         self, method: str, xq: np.ndarray, limit: float, params: Any, allowed: Any, recall: float | None
     ) -> Iterator[Any]:
         """Each part of the answer, as a tuple with an array from each shard."""
-        effort = Effort(self.recall, self.n_probes) if recall is None else effort_for(recall)
+        effort = effort_of_call(recall, Effort(self.recall, self.n_probes))
         with self._lock:
             filters = self._filters.of_search(params, allowed, self._version.number, self._ids_of)
             sent = ray.put(xq) if xq.nbytes > _INLINE_BYTES and self._actors.handles else xq

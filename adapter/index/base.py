@@ -8,7 +8,7 @@ import numpy as np
 from adapter.index.foreign import faiss_contents, is_faiss_index
 from adapter.index.ids import Labels
 from adapter.index.selectors import allowed_rows, selected_rows
-from adapter.index.settings import Settings, effort_for
+from adapter.index.settings import Settings, effort_of_call
 from adapter.index.state import (
     State,
     appended_rows,
@@ -154,7 +154,7 @@ class Index(Settings):
         `allowed`, an array of ids, each restrict the search. A given `D` or `I` is filled in place.
         A given `recall` takes the place of the index's `recall` and `n_probes`, for this call alone.
         """
-        state, effort = self._state, self._effort if recall is None else effort_for(recall)
+        state, effort = self._state, effort_of_call(recall, self._effort)
         scores, rows = self._search_rows(state, x, k, effort, params, allowed)
         if D is None and I is None and type(x) is np.ndarray:
             return scores, state.row_ids.of_rows(rows)
@@ -183,7 +183,7 @@ class Index(Settings):
         recall: float | None = None,
     ) -> tuple[Any, Any, Any]:
         """As `search`, with the vectors too: float32 (n, k, d), NaN where the id is -1."""
-        state, effort = self._state, self._effort if recall is None else effort_for(recall)
+        state, effort = self._state, effort_of_call(recall, self._effort)
         scores, rows = self._search_rows(state, x, k, effort, params, allowed)
         found = self._reconstruct_rows(state.store, rows[rows >= 0])
         if len(found) < rows.size:
@@ -197,7 +197,7 @@ class Index(Settings):
         self, x: Any, thresh: float, *, params: Any = None, allowed: Any = None, recall: float | None = None
     ) -> tuple[Any, Any, Any]:
         """`(lims, D, I)` of scores strictly better than `thresh`. Query `i` has `lims[i]:lims[i + 1]`."""
-        state, effort = self._state, self._effort if recall is None else effort_for(recall)
+        state, effort = self._state, effort_of_call(recall, self._effort)
         lims, D, I = self._range_search_rows(state, x, thresh, effort, params, allowed)
         return like(x, lims), like(x, D), like(x, state.row_ids.of_rows(I))
 

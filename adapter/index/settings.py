@@ -42,6 +42,11 @@ def effort_for(recall: Any) -> Effort:
     return Effort(float(recall), None)
 
 
+def effort_of_call(recall: Any, own: Effort) -> Effort:
+    """A `recall` that is passed to one call takes the place of the index's `own` recall and number of probes."""
+    return own if recall is None else effort_for(recall)
+
+
 class Settings:
     """An index's options and state. Slots make a misspelt attribute an error, as in FAISS."""
 
