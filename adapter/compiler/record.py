@@ -26,6 +26,8 @@ from numba.np.numpy_support import as_dtype
 
 from adapter.compiler.jit import intrinsic, keep_loops_as_written
 
+# The array types that a record's fields and a kernel's parameters are declared with. All are C-contiguous.
+Bools = Annotated[np.ndarray, types.boolean[::1]]
 Bytes = Annotated[np.ndarray, types.uint8[::1]]
 ByteRows = Annotated[np.ndarray, types.uint8[:, ::1]]
 Int8s = Annotated[np.ndarray, types.int8[::1]]
@@ -33,8 +35,13 @@ Int8Rows = Annotated[np.ndarray, types.int8[:, ::1]]
 Ints = Annotated[np.ndarray, types.int32[::1]]
 IntRows = Annotated[np.ndarray, types.int32[:, ::1]]
 Longs = Annotated[np.ndarray, types.int64[::1]]
+LongRows = Annotated[np.ndarray, types.int64[:, ::1]]
 Floats = Annotated[np.ndarray, types.float32[::1]]
 FloatRows = Annotated[np.ndarray, types.float32[:, ::1]]
+DoubleRows = Annotated[np.ndarray, types.float64[:, ::1]]
+# Only for kernels: a record's arrays have at most two dimensions.
+LongCubes = Annotated[np.ndarray, types.int64[:, :, ::1]]
+FloatCubes = Annotated[np.ndarray, types.float32[:, :, ::1]]
 
 _WORD = ir.IntType(64)
 

@@ -7,10 +7,11 @@ which spares Numba's test for negative ones.
 import numpy as np
 
 from adapter.compiler.jit import kernel
+from adapter.compiler.record import Bools, Bytes, Ints, Longs
 
 
 @kernel
-def look_up_sorted(ordered: np.ndarray, order: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def look_up_sorted(ordered: Longs, order: Ints, wanted: Longs) -> np.ndarray:
     """The rows of the ascending `wanted`, each once, by binary search."""
     starts, count, end = np.searchsorted(ordered, wanted), 0, 0
     ends = np.empty_like(starts)
@@ -27,7 +28,7 @@ def look_up_sorted(ordered: np.ndarray, order: np.ndarray, wanted: np.ndarray) -
 
 
 @kernel
-def match_dense(ids: np.ndarray, wanted: np.ndarray, low: int, marks: np.ndarray, rows: np.ndarray) -> int:
+def match_dense(ids: Longs, wanted: Longs, low: int, marks: Bytes, rows: Ints) -> int:
     """List the rows of `wanted`, and return how many. `marks` has a zero for each value of `ids`, from `low` on."""
     for at in range(len(wanted)):
         place = np.uint64(wanted[at]) - np.uint64(low)
@@ -41,7 +42,7 @@ def match_dense(ids: np.ndarray, wanted: np.ndarray, low: int, marks: np.ndarray
 
 
 @kernel
-def match_in_order(ids: np.ndarray, wanted: np.ndarray, rows: np.ndarray) -> bool:
+def match_in_order(ids: Longs, wanted: Longs, rows: Ints) -> bool:
     """Whether `wanted` is a subsequence of `ids`. If so, `rows` starts with its places."""
     row, spare = 0, len(ids) - len(wanted)
     if spare < 0:
@@ -56,7 +57,7 @@ def match_in_order(ids: np.ndarray, wanted: np.ndarray, rows: np.ndarray) -> boo
 
 
 @kernel
-def match_sorted(ordered: np.ndarray, order: np.ndarray, wanted: np.ndarray, flags: np.ndarray) -> bool:
+def match_sorted(ordered: Longs, order: Ints, wanted: Longs, flags: Bools) -> bool:
     """Flag the rows of `wanted` by merging. Return False, with only some flagged, if `wanted` does not ascend."""
     place, last = 0, wanted[0]
     for at in range(len(wanted)):
@@ -70,7 +71,7 @@ def match_sorted(ordered: np.ndarray, order: np.ndarray, wanted: np.ndarray, fla
 
 
 @kernel
-def list_flagged(flags: np.ndarray, rows: np.ndarray) -> int:
+def list_flagged(flags: Bools, rows: Ints) -> int:
     """List the rows that are flagged, and return how many."""
     count = 0
     for row in range(len(flags)):
@@ -80,7 +81,7 @@ def list_flagged(flags: np.ndarray, rows: np.ndarray) -> int:
 
 
 @kernel
-def keep_live(rows: np.ndarray, live: np.ndarray) -> int:
+def keep_live(rows: Ints, live: Bytes) -> int:
     """Move the live `rows` to the front, and return how many. Rows past the bitmap `live` are live."""
     count = 0
     for at in range(len(rows)):
@@ -90,7 +91,7 @@ def keep_live(rows: np.ndarray, live: np.ndarray) -> int:
 
 
 @kernel
-def distinct_below(values: np.ndarray, end: int, out: np.ndarray) -> int:
+def distinct_below(values: Longs, end: int, out: Ints) -> int:
     """List the distinct values from 0 to `end - 1`. Return how many, or -1 if they are not in order."""
     count, last = 0, -1
     for value in values:
@@ -102,7 +103,7 @@ def distinct_below(values: np.ndarray, end: int, out: np.ndarray) -> int:
 
 
 @kernel
-def look_up_bits(bitmap: np.ndarray, ids: np.ndarray, out: np.ndarray) -> None:
+def look_up_bits(bitmap: Bytes, ids: Longs, out: Bools) -> None:
     """As `faiss.IDSelectorBitmap`, which reads only the bytes of the ids that it is asked about."""
     for at in range(len(ids)):
         out[at] = 0 <= ids[at] >> 3 < len(bitmap) and bitmap[ids[at] >> 3] >> (ids[at] & 7) & 1

@@ -3,10 +3,11 @@
 import numpy as np
 
 from adapter.compiler.jit import kernel
+from adapter.compiler.record import Ints, Longs
 
 
 @kernel
-def _list_by_label(labels: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None:
+def _list_by_label(labels: Ints, ends: Longs, out: Ints) -> None:
     for at in range(len(labels)):
         out[ends[labels[at]]] = at
         ends[labels[at]] += 1

@@ -4,6 +4,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from adapter.compiler.jit import kernel
+from adapter.compiler.record import DoubleRows, FloatRows, Longs
 
 TILE = 16  # outputs whose weights stay in the cache together
 
@@ -37,9 +38,7 @@ def sum_of_minima(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @kernel
-def mask_rows(
-    x: np.ndarray, kept: np.ndarray, read: np.ndarray, write: np.ndarray, rescale: bool, out: np.ndarray
-) -> float:
+def mask_rows(x: FloatRows, kept: Longs, read: FloatRows, write: FloatRows, rescale: bool, out: FloatRows) -> float:
     """out = x[:, kept] + x @ read.T @ write, scaled to the lengths of x if `rescale`. Returns sum(x ** 2).
 
     Rows are computed one by one so that each gets the same bits in any batch, which BLAS does not give.
@@ -63,7 +62,7 @@ def mask_rows(
 
 
 @kernel
-def shared_weight(p: np.ndarray) -> np.ndarray:
+def shared_weight(p: DoubleRows) -> np.ndarray:
     """H[i, j] = sum(minimum(p[i], p[j]))."""
     H = np.empty((len(p), len(p)))
     for start in range(0, len(p), TILE):

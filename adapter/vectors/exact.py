@@ -10,7 +10,7 @@ import numpy as np
 
 from adapter.compiler.isa import AVX512
 from adapter.compiler.jit import inline, kernel, step
-from adapter.compiler.record import view
+from adapter.compiler.record import FloatRows, Ints, LongRows, view
 from adapter.compiler.simd import (
     F32,
     F32X4,
@@ -158,7 +158,7 @@ def _score_block(store: Store, xq: np.ndarray, buffer: np.ndarray, rows: np.ndar
 
 
 @kernel
-def scorable(x: np.ndarray) -> bool:
+def scorable(x: FloatRows) -> bool:
     """Whether no row holds NaN or infinity or is too long."""
     fine = True
     for row in range(len(x)):
@@ -227,7 +227,7 @@ def _resume(store: Store, ranking: np.ndarray, scores: np.ndarray, rows: np.ndar
 
 
 @kernel
-def scan(address: int, only: np.ndarray, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> bool:
+def scan(address: int, only: Ints, xq: FloatRows, D: FloatRows, I: LongRows) -> bool:
     """Search the live rows (of `only`, if it has any) exactly. Return False if a query cannot be scored.
 
     If `I` has no columns, `D` gets every row's greater-is-better score instead.
@@ -236,9 +236,7 @@ def scan(address: int, only: np.ndarray, xq: np.ndarray, D: np.ndarray, I: np.nd
 
 
 @kernel
-def scan_span(
-    address: int, only: np.ndarray, start: int, stop: int, xq: np.ndarray, D: np.ndarray, I: np.ndarray
-) -> bool:
+def scan_span(address: int, only: Ints, start: int, stop: int, xq: FloatRows, D: FloatRows, I: LongRows) -> bool:
     """The part of a `scan` from its `start`th row to its `stop`th. `D` and `I` hold the results up to `start`."""
     if not scorable(xq):
         return False
@@ -280,7 +278,7 @@ def scan_span(
 
 
 @kernel
-def normalise(x: np.ndarray, out: np.ndarray) -> None:
+def normalise(x: FloatRows, out: FloatRows) -> None:
     """Scale each row to unit length. Zero rows stay zero, and rows that cannot be scored stay so."""
     for row in range(len(x)):
         source, target = x[row], out[row]
@@ -294,7 +292,7 @@ def normalise(x: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def best_keys(scores: np.ndarray, k: int, keys: np.ndarray) -> None:
+def best_keys(scores: FloatRows, k: int, keys: LongRows) -> None:
     """For each row of `scores`, keys that include its best `k`, negated so that NumPy sorts the best first.
 
     A key's row is its score's column. Each row of `scores` ends in 16 spare places.

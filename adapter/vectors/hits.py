@@ -4,13 +4,12 @@ import numpy as np
 
 from adapter.compiler.isa import append
 from adapter.compiler.jit import kernel
+from adapter.compiler.record import FloatRows, Floats, Ints, Longs
 from adapter.compiler.simd import F32, I32, LANES, lane_numbers, load_some
 
 
 @kernel
-def list_above(
-    scores: np.ndarray, floor: float, rows: np.ndarray, counts: np.ndarray, D: np.ndarray, I: np.ndarray
-) -> int:
+def list_above(scores: FloatRows, floor: float, rows: Ints, counts: Longs, D: Floats, I: Ints) -> int:
     """List the scores above `floor` and their `rows`, and count each query's. `D` and `I` need 16 spare places."""
     total, level = 0, np.float32(floor)
     for query in range(len(scores)):
@@ -26,13 +25,13 @@ def list_above(
 
 @kernel
 def place_hits(
-    queries: np.ndarray,
-    counts: np.ndarray,
-    scores: np.ndarray,
-    rows: np.ndarray,
-    ends: np.ndarray,
-    D: np.ndarray,
-    I: np.ndarray,
+    queries: Longs,
+    counts: Longs,
+    scores: Floats,
+    rows: Ints,
+    ends: Longs,
+    D: Floats,
+    I: Longs,
 ) -> None:
     """Append each query's hits to its run of `D` and `I`, which reaches `ends[query]` so far."""
     hit = np.uint64(0)

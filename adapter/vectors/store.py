@@ -7,7 +7,7 @@ import numpy as np
 
 from adapter.arrays import extended, zeros
 from adapter.compiler.jit import inline, kernel, step
-from adapter.compiler.record import ByteRows, Bytes, Record
+from adapter.compiler.record import ByteRows, Bytes, Ints, Record
 from adapter.compiler.simd import LANES, save
 from adapter.vectors.codecs import Codec, decode_rows, for_codec, load_values, row_size
 from adapter.vectors.metrics import Metric
@@ -90,7 +90,7 @@ def without(store: Store, rows: np.ndarray) -> Store:
 
 
 @kernel
-def _set_bits(rows: np.ndarray, bitmap: np.ndarray) -> None:
+def _set_bits(rows: Ints, bitmap: Bytes) -> None:
     for row in rows:
         bitmap[np.uint32(row >> 3)] |= 1 << (row & 7)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from adapter.arrays import zeros
 from adapter.compiler.jit import inline, kernel, step
+from adapter.compiler.record import ByteRows, FloatRows, Floats, Int8Rows, Ints, Longs
 from adapter.compiler.simd import (
     F32,
     I32,
@@ -104,12 +105,12 @@ def _encode_centroid(panels: np.ndarray, centroid: int, mean: np.ndarray, norm: 
 
 @kernel
 def average(
-    points: np.ndarray,
-    scalars: np.ndarray,
-    order: np.ndarray,
-    edges: np.ndarray,
-    means: np.ndarray,
-    mean_scalars: np.ndarray,
+    points: Int8Rows,
+    scalars: FloatRows,
+    order: Ints,
+    edges: Longs,
+    means: Int8Rows,
+    mean_scalars: FloatRows,
     width: int,
 ) -> None:
     """Make a point of the mean of each run `order[edges[run] : edges[run + 1]]`."""
@@ -123,7 +124,7 @@ def average(
 
 
 @kernel
-def write_centroids(points: np.ndarray, scalars: np.ndarray, places: np.ndarray, panels: np.ndarray) -> None:
+def write_centroids(points: Int8Rows, scalars: FloatRows, places: Longs, panels: ByteRows) -> None:
     """Make each point the centroid with the number `places[point]`."""
     mean, nibbles = np.empty(width_of(panels), np.float32), np.empty(width_of(panels), np.uint8)
     for at in range(len(points)):
@@ -144,12 +145,12 @@ def _distance(centroid: np.ndarray, centroid_norm: float, point: np.ndarray, sca
 
 @kernel
 def measure_distances(
-    points: np.ndarray,
-    scalars: np.ndarray,
-    order: np.ndarray,
-    centroids: np.ndarray,
-    panels: np.ndarray,
-    out: np.ndarray,
+    points: Int8Rows,
+    scalars: FloatRows,
+    order: Ints,
+    centroids: Ints,
+    panels: ByteRows,
+    out: Floats,
 ) -> None:
     """Set `out[row]` to the distance from centroid `centroids[row]`, for each row in `order`."""
     decoded, last = np.empty(width_of(panels), np.float32), -1

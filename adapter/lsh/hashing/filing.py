@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from adapter.compiler.jit import inline, kernel, step
-from adapter.compiler.record import ByteRows, IntRows, Ints, Record, view
+from adapter.compiler.record import ByteRows, FloatRows, Int8Rows, IntRows, Ints, Record, view
 from adapter.compiler.simd import (
     F32,
     I32,
@@ -86,15 +86,13 @@ def file_point(hasher: Hasher, leaf: int, point: np.ndarray, scalars: np.ndarray
 
 
 @kernel
-def hash_points(address: int, table: int, points: np.ndarray, scalars: np.ndarray, leaves: np.ndarray) -> None:
+def hash_points(address: int, table: int, points: Int8Rows, scalars: FloatRows, leaves: Ints) -> None:
     for row in range(len(points)):
         leaves[row] = hash_point(view(Trees, address), table, points[row], scalars[row])
 
 
 @kernel
-def file_points(
-    address: int, points: np.ndarray, scalars: np.ndarray, order: np.ndarray, leaves: np.ndarray, buckets: np.ndarray
-) -> None:
+def file_points(address: int, points: Int8Rows, scalars: FloatRows, order: Ints, leaves: Ints, buckets: Ints) -> None:
     """Set `buckets[row]` for each row in `order`. It is quickest when that is sorted by leaf."""
     for at in range(len(order)):
         ahead, row = order[min(at + _AHEAD, len(order) - 1)], order[at]
@@ -105,7 +103,7 @@ def file_points(
 
 
 @kernel
-def nearest_centroids(panels: np.ndarray, points: np.ndarray, scalars: np.ndarray, out: np.ndarray) -> None:
+def nearest_centroids(panels: ByteRows, points: Int8Rows, scalars: FloatRows, out: IntRows) -> None:
     """Fill each row of `out` with the centroids nearest to a point. There must be as many in use."""
     closeness = np.empty(LANES * len(panels), np.float32)
     for row in range(len(points)):
@@ -121,12 +119,12 @@ def nearest_centroids(panels: np.ndarray, points: np.ndarray, scalars: np.ndarra
 
 @kernel
 def push_points(
-    panels: np.ndarray,
-    points: np.ndarray,
-    scalars: np.ndarray,
-    buckets: np.ndarray,
-    out: np.ndarray,
-    out_scalars: np.ndarray,
+    panels: ByteRows,
+    points: Int8Rows,
+    scalars: FloatRows,
+    buckets: Ints,
+    out: Int8Rows,
+    out_scalars: FloatRows,
 ) -> None:
     """Move each point away from the centroid of its bucket, for the next table."""
     moved = np.empty(width_of(panels), np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 
 from adapter.compiler.isa import dot_bytes
 from adapter.compiler.jit import inline, kernel, step
-from adapter.compiler.record import ByteRows, Floats, IntRows, Ints, Record
+from adapter.compiler.record import ByteRows, FloatRows, Floats, Int8Rows, IntRows, Ints, LongRows, Record
 from adapter.compiler.simd import F32, I32, LANES, LINE, U8, fma, load, prefetch, read, save, splat, total, totals
 from adapter.lsh.codes import ZERO, add_point, dot, fetch, seven_bit_values, to_bytes
 from adapter.lsh.projection.points import SCALE, SUM
@@ -100,13 +100,13 @@ def _differ(points: np.ndarray, scalars: np.ndarray, a: int, b: int, width: int)
 
 @kernel
 def split_nodes(
-    points: np.ndarray,
-    scalars: np.ndarray,
+    points: Int8Rows,
+    scalars: FloatRows,
     width: int,
-    order: np.ndarray,
-    nodes: np.ndarray,
-    planes: np.ndarray,
-    offsets: np.ndarray,
+    order: Ints,
+    nodes: LongRows,
+    planes: ByteRows,
+    offsets: Floats,
 ) -> None:
     """Draw a plane for each node, and sort its rows by their bit.
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from adapter.compiler.jit import kernel
-from adapter.compiler.record import view
+from adapter.compiler.record import ByteRows, FloatRows, Int8Rows, view
 from adapter.compiler.simd import LANES
 from adapter.lsh.codes import padded
 from adapter.lsh.projection.points import BIAS, SQUARE, Projection, project
@@ -13,7 +13,7 @@ from adapter.vectors.store import Store, decode
 
 @kernel
 def encode_rows(
-    address: int, store_address: int, first: int, points: np.ndarray, scalars: np.ndarray, codes: np.ndarray
+    address: int, store_address: int, first: int, points: Int8Rows, scalars: FloatRows, codes: ByteRows
 ) -> None:
     projection, store = view(Projection, address), view(Store, store_address)
     size = padded(projection.size)

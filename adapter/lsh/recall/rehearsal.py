@@ -6,6 +6,7 @@ One rehearsal probes through every round. From its notes, any setting can be rep
 import numpy as np
 
 from adapter.compiler.jit import inline, kernel, step
+from adapter.compiler.record import FloatCubes, FloatRows, Floats, LongCubes, LongRows
 from adapter.compiler.simd import F32, LANES, load, save, splat
 from adapter.lsh.projection.query import as_estimate
 from adapter.lsh.projection.refine_codes import read_code
@@ -113,14 +114,14 @@ def _rehearse_one(
 @kernel
 def rehearse_queries(
     addresses: tuple[int, int, int, int],
-    xq: np.ndarray,
-    equal: np.ndarray,
-    last_scores: np.ndarray,
-    sketches: np.ndarray,
-    signals: np.ndarray,
-    rounds: np.ndarray,
-    probes: np.ndarray,
-    margins: np.ndarray,
+    xq: FloatRows,
+    equal: LongRows,
+    last_scores: Floats,
+    sketches: LongCubes,
+    signals: FloatCubes,
+    rounds: FloatCubes,
+    probes: FloatRows,
+    margins: FloatRows,
 ) -> None:
     search = view_search(addresses[0], addresses[1], addresses[2], addresses[3])
     for at in range(len(xq)):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from adapter.compiler.jit import inline, kernel, step
+from adapter.compiler.record import FloatRows, LongRows
 from adapter.lsh.search.cost import is_hopeless
 from adapter.lsh.search.plan import GROWTH, growth_needed
 from adapter.lsh.search.scan import is_blocked
@@ -90,7 +91,7 @@ def _settle(search: Search, q: np.ndarray) -> None:
 
 @kernel
 def search_tables(
-    store: int, stages: int, plan: int, scratch: int, floor: float, xq: np.ndarray, D: np.ndarray, I: np.ndarray
+    store: int, stages: int, plan: int, scratch: int, floor: float, xq: FloatRows, D: FloatRows, I: LongRows
 ) -> int:
     """Search for each query, among the rows that may score above `floor`. Return -1 if a query cannot be scored.
 

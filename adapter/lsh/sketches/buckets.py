@@ -4,7 +4,7 @@ import numpy as np
 
 from adapter.arrays import joined_ranges
 from adapter.compiler.jit import kernel
-from adapter.compiler.record import ByteRows, IntRows, Ints, Record, view
+from adapter.compiler.record import ByteRows, FloatRows, Int8Rows, IntRows, Ints, Longs, Record, view
 from adapter.compiler.simd import LANES
 from adapter.lsh.codes import fetch
 from adapter.lsh.hashing.centroids import decode_centroid
@@ -55,12 +55,12 @@ def rows_in(buckets: Buckets, some: np.ndarray) -> np.ndarray:
 @kernel
 def write_rows(
     addresses: tuple[int, int, int],
-    points: np.ndarray,
-    scalars: np.ndarray,
-    next_buckets: np.ndarray,
-    listed: np.ndarray,
-    edges: np.ndarray,
-    some: np.ndarray,
+    points: Int8Rows,
+    scalars: FloatRows,
+    next_buckets: Ints,
+    listed: Ints,
+    edges: Longs,
+    some: Longs,
 ) -> None:
     """Write the newest rows at the ends of the buckets `some`. `listed[edges[b] : edges[b + 1]]` are bucket `b`'s."""
     projection, centroids = view(Projection, addresses[0]), view(Hasher, addresses[1]).centroids
