@@ -10,6 +10,7 @@ from functools import cache, partial
 from time import perf_counter
 
 import numpy.ma  # noqa: F401 (Numba imports it at the first call, when threads can hang on gevent's import lock)
+from llvmlite.binding import ffi
 from numba.core.compiler_lock import global_compiler_lock
 from threadpoolctl import ThreadpoolController
 
@@ -72,9 +73,9 @@ if _has_greenlets():  # or threads that load their first kernels at the same tim
     global_compiler_lock._lock = _thread.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.reset)  # a child has none of its parent's threads
-    os.register_at_fork(
-        before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release
-    )
+    # A lock that another thread held at the fork would never be released. They are taken from last to first.
+    for _lock in ffi.lib._lock._lock, global_compiler_lock._lock, _blas_lock:
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def set_num_threads(n: int) -> None:

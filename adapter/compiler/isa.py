@@ -3,24 +3,21 @@
 The path follows Numba's target, so `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` force a lesser one.
 """
 
-import platform
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.codegen import get_host_cpu_features
 
 from adapter.compiler.jit import intrinsic
 from adapter.compiler.simd import F32, I32, INT32, INT64, LANES, U8, call, pointer, shuffle
+from adapter.compiler.targets import ARM, HOST
 
-_FORCED = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-FEATURES = {f[1:] for f in (get_host_cpu_features() if _FORCED is None else _FORCED).split(",") if f[:1] == "+"}
+FEATURES = HOST.enabled  # one that is asked about here must also be in a class of `targets.py`, or no wheel uses it
 AVX512 = {"avx512f", "avx512bw"} <= FEATURES
-NEON = platform.machine().lower() in ("aarch64", "arm64")
+NEON = ARM
 _X86 = "ssse3" in FEATURES
 PATH = "avx512" if AVX512 else "avx2" if "avx2" in FEATURES else "ssse3" if _X86 else "neon" if NEON else "portable"
 _REGISTER = {"avx512": 64, "avx2": 32}.get(PATH, 16)  # bytes

@@ -1,8 +1,8 @@
 """A checksum of all the source that a module's kernels can contain.
 
-Numba's cache notices only an edit to the file that defines a kernel. But a kernel also contains the functions that
-it calls, the constants that it reads and the layouts of its records. All of those reach it through imports, so
-the stamp covers its module and whatever that imports from this package, directly or not.
+A compiled kernel also contains the functions that it calls, the constants that it reads and the layouts of its records.
+All of those reach it through imports, so the stamp covers its module and whatever that imports from this package,
+directly or not.
 """
 
 import re
