@@ -10,6 +10,7 @@ from adapter.storage.index_files import IndexFileError
 from adapter.threads import get_num_threads, set_num_threads
 from adapter.vectors.metrics import METRIC_INNER_PRODUCT, METRIC_L2
 
+__version__ = "0.1.0"
 __all__ = [
     "METRIC_INNER_PRODUCT",
     "METRIC_L2",

@@ -5,10 +5,12 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
-from adapter.cli import audit, demo, evaluate, index, mask, search
+from adapter import __version__
+from adapter.cli import audit, compile, demo, evaluate, index, mask, search
 from adapter.cli.common import printable, say
 
 EXTRAS = {"faiss": "faiss", "matplotlib": "plot"}  # other modules are in `models`
@@ -16,6 +18,20 @@ EXTRAS = {"faiss": "faiss", "matplotlib": "plot"}  # other modules are in `model
 app = typer.Typer(help="Fast embedding search at the recall you ask for.", add_completion=False)
 for command in demo.demo, mask.mask, index.index, search.search, search.info, audit.audit, evaluate.evaluate:
     app.command()(command)
+app.command()(compile.compile)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"lsh-adapter {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
