@@ -2,14 +2,17 @@
 
 test    All the tests, in `.venv`.
 lowest  The core's tests, in `.venv-lowest`, with the lowest versions that `pyproject.toml` allows.
+wheel   Build the wheel, install it outside the checkout, and test it there with compiling forbidden.
 demo    The demo, in `.venv`.
 
 It needs nothing but Python and pip. Arguments go to pytest, or to `lsh-adapter demo`.
 """
 
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -27,6 +30,7 @@ CORE_TESTS = (
     "test_arrays.py",
     "test_documents.py",
     "test_files.py",
+    "test_start.py",
     "test_threads.py",
     "test_validation.py",
 )
@@ -47,11 +51,15 @@ def run(folder: Path, *arguments: str, cwd: Path | None = ROOT, **environment: s
         sys.exit(status)
 
 
+def create(folder: Path) -> None:
+    venv.create(folder, with_pip=True, symlinks=os.name != "nt")
+
+
 def install(folder: Path, extras: str, *requirements: str) -> None:
     """Install once for each state of `pyproject.toml`."""
     project, done = PROJECT.read_bytes(), folder / f"installed-{extras}"
     if not done.exists() or done.read_bytes() != project:
-        venv.create(folder, with_pip=True, symlinks=os.name != "nt")
+        create(folder)
         run(folder, "pip", "install", "--no-compile", "--editable", f".[{extras}]", *requirements)
         done.write_bytes(project)
 
@@ -71,6 +79,18 @@ def tests(*names: str) -> list[str]:
     return [f"tests/{name}" for name in names if (ROOT / "tests" / name).exists()]
 
 
+def test_wheel(folder: Path, *arguments: str) -> None:
+    """Work in `folder`, with a copy of the tests, so that they cannot import the checkout."""
+    create(environment := folder / "venv")
+    run(environment, "pip", "wheel", "--no-deps", "--wheel-dir", str(folder), ".")
+    run(environment, "pip", "install", f"{next(folder.glob('*.whl'))}[faiss]", "pytest")
+    shutil.copytree(ROOT / "tests", folder / "tests", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in "README.md", "pyproject.toml":
+        shutil.copy(ROOT / name, folder)
+    chosen = arguments or tests("test_start.py", "test_wheel.py")
+    run(environment, "pytest", *chosen, cwd=folder, NUMBA_DISABLE_JIT="1")
+
+
 def main(command: str = "", *arguments: str) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 (this is the check)
         sys.exit(f"lsh-adapter needs Python 3.11 or later, and this is {sys.version.split()[0]}")
@@ -85,8 +105,10 @@ def main(command: str = "", *arguments: str) -> None:
     elif command == "lowest":
         install(LOWEST, "faiss", "safetensors", *lowest_versions())
         chosen = arguments or (*IN_PARALLEL, "-k", f"not ({' or '.join(NOT_AT_LOWEST)})", *tests(*CORE_TESTS))
-        # Two versions of Numba would overwrite each other's cache.
-        run(LOWEST, "pytest", *chosen, OMP_WAIT_POLICY="PASSIVE", NUMBA_CACHE_DIR=str(LOWEST / "kernels"))
+        run(LOWEST, "pytest", *chosen, OMP_WAIT_POLICY="PASSIVE")
+    elif command == "wheel":
+        with tempfile.TemporaryDirectory() as folder:
+            test_wheel(Path(folder), *arguments)
     else:
         sys.exit(__doc__)
 

@@ -1,4 +1,4 @@
-"""Compile every kernel in advance, for each class of processor. Nothing is run, so any machine can compile for all.
+"""Compile every kernel in advance, for each class of processor. None is run, so AVX2 can compile for AVX-512.
 
 Numba has one target for a process, so each class gets a process: `python -m adapter.compiler.build [FOLDER]`.
 """

@@ -14,6 +14,8 @@ from numba.extending import as_numba_type, register_jitable
 
 from adapter.compiler.cache import KernelCache
 
+_Dispatcher: Any = CPUDispatcher  # untyped, because Numba's annotations leave out its private parts
+
 
 class UndeclaredTypesWarning(RuntimeWarning):
     """A kernel was called with other types than it declares, so it is compiled again. That is a bug in the caller."""
@@ -30,7 +32,7 @@ def _declared_type(function: Callable[..., Any], parameter: inspect.Parameter) -
         ) from None
 
 
-class Kernel(CPUDispatcher):
+class Kernel(_Dispatcher):
     """A function with one signature, which its annotations give. So it can be compiled without being called."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -48,7 +50,7 @@ class Kernel(CPUDispatcher):
 
     def _compile_for_args(self, *args: Any) -> Any:
         """Numba calls this when Python first passes arguments of these types, and then calls the result."""
-        given = tuple(map(self.typeof_pyval, args))
+        given: tuple[Any, ...] = tuple(map(self.typeof_pyval, args))
         if not all(map(self._fits, given, self.declared)):
             warnings.warn(f"{self.__name__} declares {self.declared}, but got {given}", UndeclaredTypesWarning, 2)
             return super()._compile_for_args(*args)

@@ -1,6 +1,7 @@
 import pytest
 
 from adapter.cli import main
+from adapter.compiler.jit import compile_all
 from tests import tiny_models as tiny
 
 
@@ -8,6 +9,7 @@ from tests import tiny_models as tiny
 def run(capsys, tmp_path, monkeypatch):
     """Run a command in an empty folder, check its exit status, and return what it printed."""
     monkeypatch.chdir(tmp_path)
+    compile_all()  # or a command in a fresh checkout would print one more line
 
     def run(*arguments, fails=False):
         capsys.readouterr()

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import sklearn.datasets
 
+import adapter
 from tests import tiny_models as tiny
 
 MANUAL = Path(__file__).parents[2] / "docs/command-line.md"
@@ -72,6 +73,10 @@ def test_a_mistake_gets_one_line_and_changes_no_file(command, cause, run, tmp_pa
 def test_a_missing_library_names_the_extra_that_brings_it(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
     assert "lsh-adapter[faiss]" in run("demo", fails=True).err
+
+
+def test_version_prints_the_packages(run):
+    assert run("--version").out == f"lsh-adapter {adapter.__version__}\n"
 
 
 def test_help_needs_no_model_library():

@@ -1,17 +1,13 @@
 import shutil
 import sys
 
-import numba
-
-import adapter
+from adapter.compiler.jit import KERNELS
 from adapter.compiler.stamp import dependencies
 from tests.index.support import ROOT, run_python
 
 
 def kernel_modules():
-    modules = {name: module for name, module in sys.modules.items() if name.startswith(f"{adapter.__name__}.")}
-    values = (value for module in modules.values() for value in vars(module).values())
-    return {value.py_func.__module__ for value in values if isinstance(value, numba.core.dispatcher.Dispatcher)}
+    return {each.__module__ for each in KERNELS}
 
 
 def test_a_stamp_covers_every_module_whose_functions_or_classes_a_kernel_can_name():
@@ -28,11 +24,11 @@ def test_no_stamp_covers_the_code_around_the_kernels():
     assert not covered & {"adapter", "adapter.index.base", "adapter.validation", "adapter.threads", "adapter.mask"}
 
 
-def test_a_kernel_is_cached_under_a_new_name_after_an_edit_to_a_constant_that_it_reads(tmp_path):
-    shutil.copytree(ROOT / "adapter", tmp_path / "adapter", ignore=shutil.ignore_patterns("__pycache__"))
+def test_a_kernel_has_a_new_stamp_after_an_edit_to_a_constant_that_it_reads(tmp_path):
+    shutil.copytree(ROOT / "adapter", tmp_path / "adapter", ignore=shutil.ignore_patterns("__pycache__", "compiled"))
     names = []
     for edited in "index/base.py", "lsh/textbook.py", "limits.py":
         with (tmp_path / "adapter" / edited).open("a") as file:
             file.write("# an edit\n")
-        names.append(run_python("from adapter.vectors.exact import scan; print(scan.__qualname__)", cwd=tmp_path))
+        names.append(run_python("from adapter.vectors.exact import scan; print(scan.files._stamp)", cwd=tmp_path))
     assert names[0] == names[1] != names[2]
