@@ -48,7 +48,7 @@ _MOST_PLANS = 64  # that are kept
 class FittedTables:
     """Implements `protocol.Tables` and `protocol.TablesClass`."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     planes: ClassVar[None] = None
 
     stages: Stages

@@ -1,6 +1,7 @@
 """Fit the hash tables to points: grow each tree, then file the points and move the centroids in turn."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,23 +17,23 @@ from adapter.lsh.hashing.centroids import (
     empty_panels,
     field_view,
 )
-from adapter.lsh.hashing.filing import Hasher
-from adapter.lsh.hashing.grouping import as_panels, centroids_of_groups, means_by_label, nearest, numbered, regrouped
+from adapter.lsh.hashing.filing import NEAR_GROUPS, Hasher
+from adapter.lsh.hashing.grouping import as_panels, centroids_of_groups, clustered, nearest, numbered, regrouped
 from adapter.lsh.hashing.growing import grow_tree, joined
-from adapter.lsh.hashing.rows import distances_from, filed, hashed, pushed_points
+from adapter.lsh.hashing.rows import distances_from, filed, hashed, pushed_points, refile
 from adapter.lsh.hashing.trees import Trees
 from adapter.lsh.projection.points import BIAS, HIDDEN_NORM, NORM, SQUARE, Points, Projection
 from adapter.lsh.protocol import MAX_BITS, TableOptions
 from adapter.lsh.sorting import counting_sort
 
 DEFAULT_TABLES = 2  # more scan fewer rows, but cost as much again to rank
-_ROUNDS = 3  # of filing the points and moving the centroids, as in k-means
-NEAR_GROUPS = 6  # in which a leaf's points are filed
+_ROUNDS = 4  # of moving the points and then the centroids, as in k-means
+_GROUPS_A_ROUND = 3  # a point may move to any bucket in so many groups, those nearest to its own bucket
 _SMALLEST_GROUP = 2 * LANES  # buckets, on average
 
 
 class _Table(NamedTuple):
-    hasher: Hasher  # of this table alone, with no overflow or centroids of groups yet
+    hasher: Hasher  # of this table alone, with no overflow yet
     means: Points  # of its buckets, with the scalars that ranking their groups needs
     groups: np.ndarray  # the group of each of those
     buckets: np.ndarray  # each point's bucket,
@@ -55,26 +56,28 @@ def _fit_table(
     n_leaves, leaves = len(edges) - 1, np.empty(len(points.codes), np.int32)
     leaves[order] = np.arange(n_leaves).repeat(np.diff(edges))
     leaves[held] = hashed(trees, 0, Points(filed_as.codes[held], filed_as.scalars[held]))
-    leaf_means = means_by_label(points, width, order, leaves)[0]
+    clusters = clustered(points, width, order, leaves)
+    leaf_means, labels = clusters.means, leaves.copy()
     # Groups start as runs of leaves. They grow with the table, so that regrouping takes time in proportion to `n`.
-    group_size = max(_SMALLEST_GROUP, math.isqrt(n_leaves) // 4)
-    means, groups = leaf_means, np.arange(n_leaves, dtype=np.int32) // group_size
-    for round_ in range(_ROUNDS):
-        groups = regrouped(means, width, groups)
+    groups = np.arange(n_leaves, dtype=np.int32) // max(_SMALLEST_GROUP, math.isqrt(n_leaves) // 4)
+    for round_ in range(_ROUNDS + 1):
+        means, groups = clusters.means, regrouped(clusters.means, width, groups)
         numbers, starts = numbered(groups)
-        near = nearest(centroids_of_groups(means, width, groups), leaf_means, min(NEAR_GROUPS, len(starts) - 1))
-        panels = as_panels(means, width, numbers)
-        hasher = Hasher(trees, near, starts, panels, panels[:0], starts[[0, -1]], 0.0)
-        if round_ < _ROUNDS - 1:
-            means, used = means_by_label(points, width, order, filed(hasher, filed_as, order, leaves))
-            groups = (np.searchsorted(starts, used // LANES, "right") - 1).astype(np.int32)
-    buckets = filed(hasher, filed_as, np.append(order, held).astype(np.int32), leaves)
+        panels, of_groups = as_panels(means, width, numbers), centroids_of_groups(means, width, groups)
+        hasher = Hasher(trees, trees.children[:0], starts, panels, of_groups, starts[[0, -1]], 0.0)
+        if round_ < _ROUNDS:
+            near = np.zeros((clusters.labels[-1] + 1, min(_GROUPS_A_ROUND, len(starts) - 1)), np.int32)
+            near[clusters.labels] = nearest(of_groups, means, near.shape[1])
+            refile(hasher, filed_as, clusters.order, near, labels)
+            clusters = clustered(points, width, clusters.order, labels)
+            groups = (np.searchsorted(starts, clusters.labels // LANES, "right") - 1).astype(np.int32)
+    hasher = replace(hasher, near_groups=np.sort(nearest(of_groups, leaf_means, min(NEAR_GROUPS, len(starts) - 1))))
+    buckets = filed(hasher, filed_as, np.append(clusters.order, held).astype(np.int32), leaves)
     distances = _describe(panels, points, buckets, projection.l2)
     fields = {NORM: MEMBER_NORMS, HIDDEN_NORM: RADII, BIAS: MEAN_BIASES, SQUARE: MEAN_SQUARES}
     for column, field in fields.items():
         means.scalars[:, column] = field_view(panels, field).ravel()[numbers]
-    filled = means.scalars[:, HIDDEN_NORM] >= 0
-    return _Table(hasher, Points(means.codes[filled], means.scalars[filled]), groups[filled], buckets, distances)
+    return _Table(hasher, means, groups, buckets, distances)
 
 
 def _combined(tables: list[_Table], points: Points, projection: Projection) -> Hasher:
@@ -94,7 +97,8 @@ def _combined(tables: list[_Table], points: Points, projection: Projection) -> H
     near = joined([np.pad(near, ((0, 0), (0, columns - near.shape[1])), "edge") for near in nears])
     means, groups = Points(joined(codes), joined(scalars)), joined(groups)
     group_centroids = centroids_of_groups(means, width, groups)
-    _describe(group_centroids, means, groups, projection.l2)
+    filled = means.scalars[:, HIDDEN_NORM] >= 0
+    _describe(group_centroids, Points(means.codes[filled], means.scalars[filled]), groups[filled], projection.l2)
     field_view(overflow := empty_panels(1, width), CENTROID_NORMS)[0, 0] = 0
     return Hasher(
         Trees(*map(joined, (planes, offsets, children, roots))),

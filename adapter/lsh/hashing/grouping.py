@@ -1,28 +1,34 @@
 """Average points into centroids, and gather the buckets into groups by k-means."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from adapter.arrays import zeros
 from adapter.compiler.simd import LANES
 from adapter.lsh.codes import padded
 from adapter.lsh.hashing import centroids, filing
-from adapter.lsh.hashing.centroids import (
-    empty_panels,
-)
+from adapter.lsh.hashing.centroids import empty_panels
 from adapter.lsh.projection.points import N_SCALARS, Points
 from adapter.lsh.projection.rows import PART
 from adapter.lsh.sorting import counting_sort
 from adapter.threads import in_parts
 
 
-def means_by_label(points: Points, width: int, rows: np.ndarray, labels: np.ndarray) -> tuple[Points, np.ndarray]:
-    """The mean of those `rows` that share a label, for each label that any has; and those labels."""
+class Clusters(NamedTuple):
+    means: Points
+    labels: np.ndarray  # of each mean, ascending
+    order: np.ndarray  # the members of each in turn
+
+
+def clustered(points: Points, width: int, rows: np.ndarray, labels: np.ndarray) -> Clusters:
+    """Average those `rows` that share a label, for each label that any has."""
     places, edges = counting_sort(labels[rows])
     used, order = np.flatnonzero(np.diff(edges)), rows[places]
     edges = np.append(edges[used], len(order))
     codes, scalars = zeros((len(used), padded(width)), np.int8), np.zeros((len(used), N_SCALARS), np.float32)
     in_parts(lambda s: centroids.average(*points, order, edges[s.start :], codes[s], scalars[s], width), len(used), 16)
-    return Points(codes, scalars), used
+    return Clusters(Points(codes, scalars), used, order)
 
 
 def as_panels(points: Points, width: int, places: np.ndarray) -> np.ndarray:
@@ -38,8 +44,8 @@ def nearest(panels: np.ndarray, points: Points, count: int) -> np.ndarray:
 
 def centroids_of_groups(means: Points, width: int, groups: np.ndarray) -> np.ndarray:
     """Panels in which each group that has a member has its centroid."""
-    group_means, used = means_by_label(means, width, np.arange(len(groups), dtype=np.int32), groups)
-    return as_panels(group_means, width, used)
+    clusters = clustered(means, width, np.arange(len(groups), dtype=np.int32), groups)
+    return as_panels(clusters.means, width, clusters.labels)
 
 
 def regrouped(means: Points, width: int, groups: np.ndarray) -> np.ndarray:

@@ -17,6 +17,10 @@ def filed(hasher: Hasher, points: Points, order: np.ndarray, leaves: np.ndarray)
     return buckets
 
 
+def refile(hasher: Hasher, points: Points, order: np.ndarray, near: np.ndarray, labels: np.ndarray) -> None:
+    in_parts(lambda s: filing.refile_points(hasher.address, *points, order[s], near, labels), len(order), PART)
+
+
 def hashed(trees: Trees, table: int, points: Points) -> np.ndarray:
     (codes, scalars), leaves = points, np.empty(len(points.codes), np.int32)
     in_parts(lambda s: filing.hash_points(trees.address, table, codes[s], scalars[s], leaves[s]), len(leaves), PART)

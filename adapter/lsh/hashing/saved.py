@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from adapter.compiler.simd import LANES
 from adapter.lsh.codes import padded
 from adapter.lsh.hashing.centroids import CENTROID_NORMS, FIELDS_SIZE, RADII, field_view
-from adapter.lsh.hashing.filing import Hasher
-from adapter.lsh.hashing.fitting import DEFAULT_TABLES, NEAR_GROUPS
+from adapter.lsh.hashing.filing import NEAR_GROUPS, Hasher
+from adapter.lsh.hashing.fitting import DEFAULT_TABLES
 from adapter.lsh.hashing.trees import Trees
 from adapter.lsh.protocol import TableOptions
 from adapter.parts import Parts, require
@@ -46,6 +47,7 @@ def load_hasher(parts: Parts, name: str, width: int, options: TableOptions) -> H
     n_groups, most_groups = len(group_starts) - 1, np.diff(np.searchsorted(group_starts, table_starts)).max()
     shape = len(trees.planes) + n_tables, min(NEAR_GROUPS, most_groups)
     near_groups = parts.take_array(f"{name}.near_groups", np.int32, shape, 0, n_groups - 1)
+    require((np.diff(near_groups) >= 0).all() and n_groups <= LANES * len(of_groups), "groups")
     require((field_view(of_groups, RADII).ravel()[n_groups:] < 0).all(), "groups")
     require((field_view(centroids, CENTROID_NORMS)[group_starts[:-1], 0] >= 0).all(), "groups")
     row_norm = parts.take_float(f"{name}.row_norm", 0)

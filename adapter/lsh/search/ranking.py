@@ -22,7 +22,7 @@ from adapter.lsh.hashing.centroids import (
     along_centroids,
     panel_field,
 )
-from adapter.lsh.hashing.filing import Hasher
+from adapter.lsh.hashing.filing import Hasher, spare_size
 from adapter.lsh.projection.points import SUM
 from adapter.lsh.projection.query import Query
 from adapter.vectors.select import LOWEST, cutoff, take
@@ -56,7 +56,7 @@ def new_ranking(hasher: Hasher) -> Ranking:
     )
     ranking = zeroed(
         Ranking,
-        group_priorities=groups,
+        group_priorities=max(groups, spare_size(hasher)),
         panels=len(hasher.centroids) + 2 * LANES,
         places=max(groups, buckets),
         **each_bucket,

@@ -47,7 +47,8 @@ def begin(search: Search, q: np.ndarray, floor: float, find_equals: bool) -> boo
     projection, hasher, buckets = search.stages.projection, search.stages.hasher, search.stages.buckets
     scratch, query, ranking = search.scratch, search.scratch.query, search.scratch.ranking
     project_as_row(projection, query, q, 1.0)
-    own = file_point(hasher, hash_point(hasher.trees, 0, query.point, query.scalars), query.point, query.scalars)
+    leaf = hash_point(hasher.trees, 0, query.point, query.scalars)
+    own = file_point(hasher, leaf, query.point, query.scalars, ranking.group_priorities)
     for block in range(min(-(-buckets.extents[own, COUNT] // LANES), LANES)):
         fetch(buckets.blocks, buckets.extents[own, START] + block)
     own_word = bias_word(projection, hasher.centroids, own, query.scalars)
