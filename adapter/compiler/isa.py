@@ -4,7 +4,7 @@ The path follows Numba's target, so `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` fo
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ NEON = ARM
 _X86 = "ssse3" in FEATURES
 PATH = "avx512" if AVX512 else "avx2" if "avx2" in FEATURES else "ssse3" if _X86 else "neon" if NEON else "portable"
 _REGISTER = {"avx512": 64, "avx2": 32}.get(PATH, 16)  # bytes
+# Whether one instruction multiplies four bytes and adds them up.
+HAS_DOT = {"avx512": "avx512vnni", "avx2": "avxvnni", "neon": "dotprod"}.get(PATH) in FEATURES
 
 
 def _vector(width: int, lanes: int) -> Any:
@@ -63,39 +65,48 @@ def look_up(_: Any, tables: Any, nibbles: Any) -> Any:
     return U8(U8, U8), emit
 
 
+def _add_products(builder: Any, sums: Any, *factors: Any) -> Any:
+    """Add to one register of `sums` the products of the unsigned and the signed bytes that alternate in `factors`."""
+    lanes, pairs = sums.type.count, list(zip(factors[::2], factors[1::2], strict=True))
+    if _X86 and not HAS_DOT:
+        multiply, widen = {
+            16: ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
+            8: ("avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
+            4: ("ssse3.pmadd.ub.sw.128", "sse2.pmadd.wd"),
+        }[lanes]
+        short = reduce(builder.add, (call(builder, f"llvm.x86.{multiply}", _vector(16, 2 * lanes), *p) for p in pairs))
+        return builder.add(sums, call(builder, f"llvm.x86.{widen}", sums.type, short, short.type([1] * 2 * lanes)))
+    for a, b in pairs:
+        if _X86:
+            a, b = builder.bitcast(a, sums.type), builder.bitcast(b, sums.type)
+            sums = call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", sums.type, sums, a, b)
+        elif HAS_DOT:
+            sums = call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, a, b)
+        else:
+            products = builder.mul(builder.sext(a, _vector(16, 16)), builder.sext(b, _vector(16, 16)))
+            for byte in range(4):
+                every_fourth = shuffle(builder, products, products, range(byte, 16, 4))
+                sums = builder.add(sums, builder.sext(every_fourth, sums.type))
+    return sums
+
+
+def _emit_dot(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return _in_pieces(builder, partial(_add_products, builder), *args)
+
+
 @intrinsic
 def dot_bytes(_: Any, sums: Any, small: Any, signed: Any) -> Any:
     """Add to each lane of `sums` the products of four bytes of `small` (0 to 127) and four signed bytes.
 
     Seven bits keep x86's 16-bit pair sums from saturating, and let ARM read both sides as signed.
     """
+    return I32(I32, U8, U8), _emit_dot
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def piece(acc: Any, a: Any, b: Any) -> Any:
-            lanes = acc.type.count
-            if (AVX512 and "avx512vnni" in FEATURES) or (lanes == 8 and "avxvnni" in FEATURES):
-                a, b = builder.bitcast(a, acc.type), builder.bitcast(b, acc.type)
-                return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", acc.type, acc, a, b)
-            if _X86:
-                multiply, widen = {
-                    16: ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
-                    8: ("avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
-                    4: ("ssse3.pmadd.ub.sw.128", "sse2.pmadd.wd"),
-                }[lanes]
-                pairs = call(builder, f"llvm.x86.{multiply}", _vector(16, 2 * lanes), a, b)
-                ones = pairs.type([1] * 2 * lanes)
-                return builder.add(acc, call(builder, f"llvm.x86.{widen}", acc.type, pairs, ones))
-            if NEON and "dotprod" in FEATURES:
-                return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", acc.type, acc, a, b)
-            products = builder.mul(builder.sext(a, _vector(16, 16)), builder.sext(b, _vector(16, 16)))
-            for byte in range(4):
-                every_fourth = shuffle(builder, products, products, range(byte, 16, 4))
-                acc = builder.add(acc, builder.sext(every_fourth, acc.type))
-            return acc
 
-        return _in_pieces(builder, piece, *args)
-
-    return I32(I32, U8, U8), emit
+@intrinsic
+def dot_nibbles(_: Any, sums: Any, low: Any, for_low: Any, high: Any, for_high: Any) -> Any:
+    """Two `dot_bytes` of values from 0 to 15. Without an instruction for those, both are widened at once."""
+    return I32(I32, U8, U8, U8, U8), _emit_dot
 
 
 @intrinsic

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from adapter.compiler.isa import dot_bytes
+from adapter.compiler.isa import HAS_DOT, dot_bytes, dot_nibbles
 from adapter.compiler.jit import inline, step
 from adapter.compiler.simd import (
     F32,
@@ -51,6 +51,17 @@ def padded(size: int) -> int:
 def fetch(rows: np.ndarray, row: int) -> None:
     for at in range(0, rows.shape[1], LINE // rows.itemsize):
         prefetch(rows, (row, at))
+
+
+@inline
+def fetch_four(rows: np.ndarray, four: Any) -> None:
+    """`fetch` for four rows of bytes, which need not start on a cache line."""
+    for line in range(0, rows.shape[1] + LINE - 1, LINE):
+        at = min(line, rows.shape[1] - 1)
+        prefetch(rows, (four[0], at))
+        prefetch(rows, (four[1], at))
+        prefetch(rows, (four[2], at))
+        prefetch(rows, (four[3], at))
 
 
 @inline
@@ -146,13 +157,27 @@ def panel_products(panels: np.ndarray, panel: int, point: np.ndarray, point_sum:
 
 
 @inline
-def nibble_panel_products(panels: np.ndarray, panel: int, width: int, point: np.ndarray, point_sum: float) -> Any:
-    """The same for four-bit values. Of each eight, the first four are low nibbles and the rest high ones."""
-    a = b = c = d = splat(I32, 0)
+def add_nibble_products(sums: Any, codes: Any, for_low: Any, for_high: Any) -> Any:
+    """Add the products of the low and the high nibbles of `codes` to a pair of `sums`. Only the pair's total counts."""
+    low, high = low_nibbles(codes), high_nibbles(codes)
+    if HAS_DOT:  # two chains, so that neither instruction waits for the other
+        return dot_bytes(sums[0], low, for_low), dot_bytes(sums[1], high, for_high)
+    return dot_nibbles(sums[0], low, for_low, high, for_high), sums[1]
+
+
+@inline
+def nibble_panel_products(panels: np.ndarray, two: Any, width: int, point: np.ndarray, point_sum: float) -> Any:
+    """The same for `two` panels of four-bit values, which share the loading of the point.
+
+    Of each eight values, the first four are low nibbles and the rest high ones.
+    """
+    a = b = c = d = (splat(I32, 0), splat(I32, 0))
     for at in range(0, width, 16):
-        first, second = load(U8, panels, (panel, 8 * at)), load(U8, panels, (panel, 8 * at + LINE))
-        a = dot_bytes(a, low_nibbles(first), four_bytes(point, at))
-        b = dot_bytes(b, high_nibbles(first), four_bytes(point, at + 4))
-        c = dot_bytes(c, low_nibbles(second), four_bytes(point, at + 8))
-        d = dot_bytes(d, high_nibbles(second), four_bytes(point, at + 12))
-    return convert(F32, a + b + c + d) - NIBBLE_ZERO * point_sum
+        low, high = four_bytes(point, at), four_bytes(point, at + 4)
+        a = add_nibble_products(a, load(U8, panels, (two[0], 8 * at)), low, high)
+        b = add_nibble_products(b, load(U8, panels, (two[1], 8 * at)), low, high)
+        low, high = four_bytes(point, at + 8), four_bytes(point, at + 12)
+        c = add_nibble_products(c, load(U8, panels, (two[0], 8 * at + LINE)), low, high)
+        d = add_nibble_products(d, load(U8, panels, (two[1], 8 * at + LINE)), low, high)
+    zero = np.float32(NIBBLE_ZERO) * point_sum
+    return convert(F32, a[0] + a[1] + c[0] + c[1]) - zero, convert(F32, b[0] + b[1] + d[0] + d[1]) - zero

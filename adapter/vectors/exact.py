@@ -58,7 +58,9 @@ def _four_values(data: np.ndarray, rows: Any, column: int, count: int, codec: Co
 @inline
 def four_from(rows: np.ndarray, at: int, n: int) -> Any:
     """`rows[at : at + 4]`, the last repeated past `n`."""
-    return rows[min(at, n - 1)], rows[min(at + 1, n - 1)], rows[min(at + 2, n - 1)], rows[min(at + 3, n - 1)]
+    at, last = np.uint32(at), np.uint32(n - 1)  # an unsigned index saves the check for a negative one
+    one, two, three = np.uint32(at + 1), np.uint32(at + 2), np.uint32(at + 3)
+    return rows[min(at, last)], rows[min(one, last)], rows[min(two, last)], rows[min(three, last)]
 
 
 @inline

@@ -20,6 +20,7 @@ from adapter.compiler.simd import (
     fma,
     lane_numbers,
     load,
+    prefetch,
     read,
     save,
     splat,
@@ -75,11 +76,22 @@ def _set_field(panels: np.ndarray, centroid: int, field: int, value: float) -> N
     save(panels, (centroid >> 4, panels.shape[1] + field + 4 * (centroid & 15)), np.float32(value))
 
 
-@inline
-def along_centroids(panels: np.ndarray, panel: int, point: np.ndarray, scale: float, byte_sum: float) -> Any:
-    """The point's coordinate along each of a panel's centroids: its product with them, divided by their norms."""
-    products = nibble_panel_products(panels, panel, width_of(panels), point, byte_sum)
-    return products * panel_field(panels, panel, INVERSE_STEPS) * scale
+@step
+def along_centroids(
+    panels: np.ndarray, listed: np.ndarray, point: np.ndarray, scale: float, byte_sum: float, out: np.ndarray
+) -> None:
+    """The point's coordinate along each centroid of the `listed` panels: their product, over the centroid's norm.
+
+    `out` needs 16 spare places.
+    """
+    last = len(listed) - 1
+    for at in range(0, len(listed), 2):
+        two = np.uint32(listed[at]), np.uint32(listed[np.uint32(min(at + 1, last))])
+        prefetch(panels, (listed[np.uint32(min(at + 2, last))], 0))
+        prefetch(panels, (listed[np.uint32(min(at + 3, last))], 0))
+        first, second = nibble_panel_products(panels, two, width_of(panels), point, byte_sum)
+        save(out, LANES * at, first * panel_field(panels, two[0], INVERSE_STEPS) * scale)
+        save(out, LANES * at + LANES, second * panel_field(panels, two[1], INVERSE_STEPS) * scale)
 
 
 @step

@@ -35,7 +35,7 @@ from adapter.lsh.projection.points import NORM, SCALE, SUM
 # one table serves badly is put, by the next, where the queries that missed it will look.
 _PUSH = 0.5
 NEAR_GROUPS = 32  # that a leaf lists,
-_OPENED_GROUPS = 4  # and those of them whose buckets a point is compared with
+OPENED_GROUPS = 4  # and those of them whose buckets a point is compared with
 _AHEAD = 8  # points fetched ahead of the one in use
 
 
@@ -58,64 +58,73 @@ def overflow_of(hasher: Hasher) -> int:
 
 
 @inline
-def _closeness(panels: np.ndarray, panel: int, point: np.ndarray, scalars: np.ndarray) -> Any:
-    """`(x . c - |c|^2 / 2) / |x|` for a panel's centroids `c`: greater is nearer, and no term overflows."""
-    norms, unit = panel_field(panels, panel, CENTROID_NORMS), np.float32(1) / max(scalars[NORM], np.float32(1e-18))
-    along = along_centroids(panels, panel, point, scalars[SCALE], scalars[SUM])
-    return where(norms >= 0, maximum(fma(norms, -0.5, along) * (norms * unit), -3e38), -np.inf)
+def list_panels(listed: np.ndarray, n: int, first: int, end: int) -> int:
+    """Add the panels from `first` to `end` to `listed[:n]`, and return its new length. It needs 16 spare places."""
+    save(listed, n, lane_numbers() + first)
+    for at in range(LANES, end - first, LANES):
+        save(listed, n + at, lane_numbers() + (first + at))
+    return n + max(end - first, 0)
 
 
-@inline
-def _keep_best(best: Any, centroids: Any, closeness: Any, panel: int) -> tuple[Any, Any]:
-    """The greatest closeness so far in each lane, and the centroid that has it."""
-    return maximum(closeness, best), where(closeness > best, lane_numbers() + LANES * panel, centroids)
-
-
-@inline
-def _winner(best: Any, centroids: Any) -> int:
-    return np.int64(largest(where(best == largest(best), centroids, 0)))
+@step
+def _closeness(panels: np.ndarray, listed: np.ndarray, point: np.ndarray, scalars: np.ndarray, out: np.ndarray) -> None:
+    """`(x . c - |c|^2 / 2) / |x|` for the centroids `c` of some panels: greater is nearer, and no term overflows."""
+    along_centroids(panels, listed, point, scalars[SCALE], scalars[SUM], out)
+    unit = np.float32(1) / max(scalars[NORM], np.float32(1e-18))
+    for at in range(len(listed)):
+        norms, along = panel_field(panels, listed[at], CENTROID_NORMS), load(F32, out, LANES * at)
+        save(out, LANES * at, where(norms >= 0, maximum(fma(norms, -0.5, along) * (norms * unit), -3e38), -np.inf))
 
 
 @inline
 def _take_nearest(closeness: np.ndarray, n: int) -> int:
     """The place of the greatest of `closeness[:n]`, which is then struck out. The rest of its last vector is -inf."""
     best, places = splat(F32, -np.inf), splat(I32, 0)
-    for panel in range(-(-n // LANES)):
-        best, places = _keep_best(best, places, load(F32, closeness, LANES * panel), panel)
-    place = _winner(best, places)
-    closeness[place] = -np.inf
+    for at in range(0, n, LANES):
+        some = load(F32, closeness, at)
+        best, places = maximum(some, best), where(some > best, lane_numbers() + at, places)
+    place = np.uint32(largest(where(best == largest(best), places, 0)))
+    at = place & -LANES  # a whole vector is written, because a load cannot take its value from a narrower store
+    save(closeness, at, where(lane_numbers() + at == place, -np.inf, load(F32, closeness, at)))
     return place
 
 
 @inline
-def _compare_group(hasher: Hasher, group: int, point: np.ndarray, scalars: np.ndarray, best: Any, buckets: Any) -> Any:
-    for panel in range(hasher.group_starts[group], hasher.group_starts[group + 1]):
-        best, buckets = _keep_best(best, buckets, _closeness(hasher.centroids, panel, point, scalars), panel)
-    return best, buckets
+def _with_group(hasher: Hasher, listed: np.ndarray, n: int, group: int) -> int:
+    return list_panels(listed, n, hasher.group_starts[group], hasher.group_starts[group + 1])
 
 
 @inline
-def spare_size(hasher: Hasher) -> int:
-    """The floats of scratch space that `file_point` needs."""
-    return LANES * (len(hasher.group_centroids) + 1) + NEAR_GROUPS
+def _nearest_bucket(hasher: Hasher, listed: np.ndarray, point: np.ndarray, scalars: np.ndarray, spare: Any) -> int:
+    _closeness(hasher.centroids, listed, point, scalars, spare)
+    place = _take_nearest(spare, LANES * len(listed))
+    return LANES * listed[place >> 4] + (place & 15)
+
+
+@inline
+def most_listed(hasher: Hasher) -> int:
+    """The scratch space for filing a point is so many integers, and 16 times as many floats."""
+    return OPENED_GROUPS * len(hasher.centroids) + len(hasher.group_centroids) + 2 * LANES
 
 
 @step
-def file_point(hasher: Hasher, leaf: int, point: np.ndarray, scalars: np.ndarray, spare: np.ndarray) -> int:
+def file_point(
+    hasher: Hasher, leaf: int, point: np.ndarray, scalars: np.ndarray, listed: np.ndarray, spare: np.ndarray
+) -> int:
     """The bucket for a point that hashes to `leaf`: the nearest in those of the leaf's groups that are nearest.
 
     A query ranks groups and then buckets too, so this puts a row where its neighbours will look for it.
     """
-    near, of_groups = hasher.near_groups[leaf], spare[NEAR_GROUPS + LANES :]
-    for panel in range(near[0] >> 4, (near[-1] >> 4) + 1):
-        save(of_groups, LANES * panel, _closeness(hasher.group_centroids, panel, point, scalars))
+    near, of_groups, n = hasher.near_groups[leaf], spare[NEAR_GROUPS + LANES :], 0
+    count = list_panels(listed, 0, near[0] >> 4, (near[-1] >> 4) + 1)
+    _closeness(hasher.group_centroids, listed[:count], point, scalars, of_groups)
+    first = near[0] & -LANES
     for place in range(len(near)):
-        spare[place] = of_groups[np.uint32(near[place])]
+        spare[place] = of_groups[np.uint32(near[place] - first)]
     save(spare, len(near), splat(F32, -np.inf))
-    best, buckets = splat(F32, -np.inf), splat(I32, 0)
-    for _ in range(min(_OPENED_GROUPS, len(near))):
-        best, buckets = _compare_group(hasher, near[_take_nearest(spare, len(near))], point, scalars, best, buckets)
-    return _winner(best, buckets)
+    for _ in range(min(OPENED_GROUPS, len(near))):
+        n = _with_group(hasher, listed, n, near[_take_nearest(spare, len(near))])
+    return _nearest_bucket(hasher, listed[:n], point, scalars, spare)
 
 
 @kernel
@@ -136,10 +145,11 @@ def _fetch_ahead(points: np.ndarray, scalars: np.ndarray, labels: np.ndarray, or
 def file_points(address: int, points: Int8Rows, scalars: FloatRows, order: Ints, leaves: Ints, buckets: Ints) -> None:
     """Set `buckets[row]` for each row in `order`. It is quickest when that is sorted by leaf."""
     hasher = view(Hasher, address)
-    spare = np.empty(spare_size(hasher), np.float32)
+    listed, spare = np.empty(most_listed(hasher), np.int32), np.empty(LANES * most_listed(hasher), np.float32)
     for at in range(len(order)):
         _fetch_ahead(points, scalars, leaves, order, at)
-        buckets[order[at]] = file_point(hasher, leaves[order[at]], points[order[at]], scalars[order[at]], spare)
+        row = order[at]
+        buckets[row] = file_point(hasher, leaves[row], points[row], scalars[row], listed, spare)
 
 
 @kernel
@@ -147,23 +157,24 @@ def refile_points(
     address: int, points: np.ndarray, scalars: np.ndarray, order: np.ndarray, near: np.ndarray, labels: np.ndarray
 ) -> None:
     """A step of k-means: change the label of each row in `order` to its nearest bucket in the groups `near[label]`."""
+    hasher = view(Hasher, address)
+    listed, spare = np.empty(most_listed(hasher), np.int32), np.empty(LANES * most_listed(hasher), np.float32)
     for at in range(len(order)):
         _fetch_ahead(points, scalars, labels, order, at)
-        row, best, buckets = order[at], splat(F32, -np.inf), splat(I32, 0)
+        row, n = order[at], 0
         for group in near[labels[row]]:
-            best, buckets = _compare_group(view(Hasher, address), group, points[row], scalars[row], best, buckets)
-        labels[row] = _winner(best, buckets)
+            n = _with_group(hasher, listed, n, group)
+        labels[row] = _nearest_bucket(hasher, listed[:n], points[row], scalars[row], spare)
 
 
 @kernel
 def nearest_centroids(panels: ByteRows, points: Int8Rows, scalars: FloatRows, out: IntRows) -> None:
     """Fill each row of `out` with the centroids nearest to a point. There must be as many in use."""
-    closeness = np.empty(LANES * len(panels), np.float32)
+    every, closeness = np.arange(len(panels), dtype=np.int32), np.empty(LANES * len(panels) + LANES, np.float32)
     for row in range(len(points)):
-        for panel in range(len(panels)):
-            save(closeness, LANES * panel, _closeness(panels, panel, points[row], scalars[row]))
+        _closeness(panels, every, points[row], scalars[row], closeness)
         for place in range(out.shape[1]):
-            out[row, place] = _take_nearest(closeness, len(closeness))
+            out[row, place] = _take_nearest(closeness, LANES * len(panels))
 
 
 @kernel

@@ -17,7 +17,7 @@ from adapter.lsh.hashing.centroids import (
     empty_panels,
     field_view,
 )
-from adapter.lsh.hashing.filing import NEAR_GROUPS, Hasher
+from adapter.lsh.hashing.filing import NEAR_GROUPS, OPENED_GROUPS, Hasher
 from adapter.lsh.hashing.grouping import as_panels, centroids_of_groups, clustered, nearest, numbered, regrouped
 from adapter.lsh.hashing.growing import grow_tree, joined
 from adapter.lsh.hashing.rows import distances_from, filed, hashed, pushed_points, refile
@@ -28,7 +28,7 @@ from adapter.lsh.sorting import counting_sort
 
 DEFAULT_TABLES = 2  # more scan fewer rows, but cost as much again to rank
 _ROUNDS = 4  # of moving the points and then the centroids, as in k-means
-_GROUPS_A_ROUND = 3  # a point may move to any bucket in so many groups, those nearest to its own bucket
+_GROUPS_A_ROUND = OPENED_GROUPS - 1  # a point may move to any bucket in so many groups, those nearest to its own bucket
 _SMALLEST_GROUP = 2 * LANES  # buckets, on average
 
 

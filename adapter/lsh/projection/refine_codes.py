@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from adapter.compiler.isa import dot_bytes
 from adapter.compiler.jit import inline, step
-from adapter.compiler.simd import I32, LANES, LINE, U8, U8X16, load, read, save, splat, total
-from adapter.lsh.codes import NIBBLE_ZERO, high_nibbles, low_nibbles, to_nibbles
+from adapter.compiler.simd import F32X4, I32, LANES, LINE, U8, U8X16, convert, load, read, save, splat, totals
+from adapter.lsh.codes import NIBBLE_ZERO, add_nibble_products, to_nibbles
 
-FOOTER = 12
+CODE_SCALE, CODE_BIAS, CODE_SQUARE = range(-(FOOTER := 12), 0, 4)  # counted back from the end of a code
 
 
 @step
@@ -38,13 +37,18 @@ def split_bytes(whole: np.ndarray, half: int, halves: np.ndarray) -> None:
 
 
 @inline
-def read_code(codes: np.ndarray, row: int, halves: np.ndarray, byte_sum: float) -> tuple[Any, ...]:
-    """A code's unscaled product with a query, and its footer. It reads, and ignores, part of the next code."""
-    low, high, end = splat(I32, 0), splat(I32, 0), codes.shape[1]
+def code_products(codes: np.ndarray, four: Any, halves: np.ndarray, byte_sum: float) -> Any:
+    """The unscaled products of `four` rows' codes with a query. It reads, and ignores, part of the next codes."""
+    a = b = c = d = (splat(I32, 0), splat(I32, 0))
     for at in range(0, halves.shape[1], LINE):
-        some = load(U8, codes, (row, at))
-        low = dot_bytes(low, low_nibbles(some), load(U8, halves, (0, at)))
-        high = dot_bytes(high, high_nibbles(some), load(U8, halves, (1, at)))
-    product = np.float32(total(low + high)) - np.float32(NIBBLE_ZERO * byte_sum)
-    scale, bias = read(np.float32, codes, (row, end - 12)), read(np.float32, codes, (row, end - 8))
-    return product, scale, bias, read(np.float32, codes, (row, end - 4))
+        low, high = load(U8, halves, (0, at)), load(U8, halves, (1, at))
+        a = add_nibble_products(a, load(U8, codes, (four[0], at)), low, high)
+        b = add_nibble_products(b, load(U8, codes, (four[1], at)), low, high)
+        c = add_nibble_products(c, load(U8, codes, (four[2], at)), low, high)
+        d = add_nibble_products(d, load(U8, codes, (four[3], at)), low, high)
+    return convert(F32X4, totals((a[0] + a[1], b[0] + b[1], c[0] + c[1], d[0] + d[1]))) - NIBBLE_ZERO * byte_sum
+
+
+@inline
+def footer(codes: np.ndarray, row: int, field: int) -> float:
+    return read(np.float32, codes, (row, codes.shape[1] + field))

@@ -9,7 +9,7 @@ from adapter.compiler.jit import inline, kernel, step
 from adapter.compiler.record import FloatCubes, FloatRows, Floats, LongCubes, LongRows
 from adapter.compiler.simd import F32, LANES, load, save, splat
 from adapter.lsh.projection.query import as_estimate
-from adapter.lsh.projection.refine_codes import read_code
+from adapter.lsh.projection.refine_codes import CODE_SCALE, footer
 from adapter.lsh.search.cost import probing_work, refining_work
 from adapter.lsh.search.plan import GROWTH, groups_for
 from adapter.lsh.search.ranking import rank_bucket
@@ -17,7 +17,7 @@ from adapter.lsh.search.shortlist import code_allowance, mark_seen
 from adapter.lsh.search.signals import later_signals
 from adapter.lsh.search.state import Search, view_search
 from adapter.lsh.search.steps import begin, choose_buckets, choose_first_buckets, raise_limit, scan_queue
-from adapter.lsh.sketches.estimate import bounds, bucket_terms, query_terms
+from adapter.lsh.sketches.estimate import bounds, bucket_terms, query_terms, shared_terms
 from adapter.lsh.sketches.sketch import sum_entries
 from adapter.vectors.select import LOWEST, count_from
 
@@ -30,8 +30,8 @@ def _bound(search: Search, bucket: int, along: float, place: int, margin: float)
     scratch, blocks, centroids = search.scratch, search.stages.buckets.blocks, search.stages.hasher.centroids
     estimator, query, terms = scratch.estimator, scratch.query, scratch.scan.terms[0]
     estimator.margin = margin
-    bucket_terms(estimator, query, centroids, bucket, along, terms)
-    entries = sum_entries(blocks, place >> 4, estimator.luts, 0)
+    bucket_terms(shared_terms(estimator, query), centroids, bucket, along, terms)
+    entries = sum_entries(blocks, (place >> 4, place >> 4), estimator.luts, (0, 0))[0]
     save(scratch.scan.bounds, 0, bounds(blocks, place >> 4, entries, query_terms(estimator, query), terms))
     return np.float64(scratch.scan.bounds[place & 15])
 
@@ -42,7 +42,7 @@ def _note_margins(search: Search, last_score: float, sketches: np.ndarray, margi
     for at in range(len(sketches)):
         bucket, place, limit = sketches[at, _BUCKET], sketches[at, _PLACE], as_estimate(query, last_score)
         if len(buckets.codes):  # a search's limit is the least that the last row's refine code allows it to score
-            scale = read_code(buckets.codes, buckets.rows[place >> 4, place & 15], query.halves, query.whole_sum)[1]
+            scale = footer(buckets.codes, buckets.rows[place >> 4, place & 15], CODE_SCALE)
             limit -= code_allowance(search.scratch.shortlist, query) * scale
         along = rank_bucket(search.scratch.ranking, search.stages.hasher, search.scratch.query, bucket)[0]
         estimate = _bound(search, bucket, along, place, 0.0)

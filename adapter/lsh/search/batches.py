@@ -12,7 +12,7 @@ from adapter.vectors.exact import scorable
 from adapter.vectors.metrics import Metric
 from adapter.vectors.store import as_store
 
-THREAD_WORTHY, _SORT_WORTHY = 16, 256  # queries
+THREAD_WORTHY, _SORT_WORTHY = 16, 2048  # queries
 _CACHE_BYTES = 24 << 20  # fewer bytes of sketches stay in a last-level cache in any order
 
 Run = Callable[[np.ndarray, np.ndarray, np.ndarray], int]  # as `search_tables`, given its last three arguments

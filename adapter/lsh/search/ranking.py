@@ -4,15 +4,12 @@ The *priority* of a bucket or a group is how high its best rows are likely to sc
 stretched to the norm of its members, plus what a standard deviation would add to the score of its farthest member.
 """
 
-from typing import Any
-
 import numpy as np
 
 from adapter.arrays import zeroed
 from adapter.compiler.jit import inline, step
 from adapter.compiler.record import Floats, Ints, Record
-from adapter.compiler.simd import LANES, fma, lane_numbers, maximum, prefetch, save, square_root, where
-from adapter.lsh.codes import fetch
+from adapter.compiler.simd import F32, LANES, fma, load, maximum, prefetch, save, square_root, where
 from adapter.lsh.hashing.centroids import (
     DEVIATIONS,
     MEAN_BIASES,
@@ -22,7 +19,7 @@ from adapter.lsh.hashing.centroids import (
     along_centroids,
     panel_field,
 )
-from adapter.lsh.hashing.filing import Hasher, spare_size
+from adapter.lsh.hashing.filing import Hasher, list_panels, most_listed
 from adapter.lsh.projection.points import SUM
 from adapter.lsh.projection.query import Query
 from adapter.vectors.select import LOWEST, cutoff, take
@@ -49,15 +46,14 @@ class Ranking(Record):
 
 
 def new_ranking(hasher: Hasher) -> Ranking:
-    """Kernels write whole vectors, so every array has places to spare."""
+    """Kernels write whole vectors, so every array has places to spare. `panels` and `alongs` serve filing too."""
     groups, buckets = (LANES * (len(panels) + 2) for panels in (hasher.group_centroids, hasher.centroids))
-    each_bucket = dict.fromkeys(
-        ["priorities", "alongs", "queue", "queue_alongs", "queue_priorities", "queued"], buckets
-    )
+    each_bucket = dict.fromkeys(["priorities", "queue", "queue_alongs", "queue_priorities", "queued"], buckets)
     ranking = zeroed(
         Ranking,
-        group_priorities=max(groups, spare_size(hasher)),
-        panels=len(hasher.centroids) + 2 * LANES,
+        group_priorities=groups,
+        panels=most_listed(hasher),
+        alongs=LANES * most_listed(hasher),
         places=max(groups, buckets),
         **each_bucket,
     )
@@ -65,35 +61,34 @@ def new_ranking(hasher: Hasher) -> Ranking:
     return ranking
 
 
-@inline
-def along_panel(panels: np.ndarray, panel: int, query: Query) -> Any:
-    return along_centroids(panels, panel, query.point, np.float32(query.scale), query.scalars[SUM])
-
-
-@inline
-def _priorities(panels: np.ndarray, panel: int, query: Query, along: Any) -> Any:
-    """The priorities of a panel's centroids, and -inf for the lanes that are not in use."""
-    f32, radii, norms = np.float32, panel_field(panels, panel, RADII), panel_field(panels, panel, MEMBER_NORMS)
-    score = fma(along, norms, panel_field(panels, panel, MEAN_BIASES) * f32(query.weight))
-    score = fma(panel_field(panels, panel, MEAN_SQUARES), f32(query.gain), score)
-    # A residual counts by the query's part across the centroid and, by L2, by its distance along it too.
-    beyond = fma(norms, -f32(query.gain), along) * f32(query.l2)
-    reach = square_root(fma(beyond, beyond, maximum(f32(query.whole_norm**2) - along * along, 0)))
-    spread = radii * reach * f32(query.random_cosine)
-    if query.offset_weight:
-        spread = fma(panel_field(panels, panel, DEVIATIONS), f32(_DEVIATIONS * query.offset_weight), spread)
-    return where(radii >= 0, maximum(score + spread, LOWEST), -np.inf)
+@step
+def _rank(ranking: Ranking, panels: np.ndarray, first: int, end: int, query: Query, out: np.ndarray) -> None:
+    """Find the `alongs` and the priorities of `ranking.panels[first:end]`. A lane that is not in use gets -inf."""
+    f32, listed, alongs = np.float32, ranking.panels, ranking.alongs
+    along_centroids(
+        panels, listed[first:end], query.point, f32(query.scale), query.scalars[SUM], alongs[LANES * first :]
+    )
+    weight, gain, l2, square = f32(query.weight), f32(query.gain), query.l2, f32(query.whole_norm**2)
+    cosine, offset_weight = f32(query.random_cosine), f32(_DEVIATIONS * query.offset_weight)
+    for at in range(first, end):
+        panel, along = listed[np.uint32(at)], load(F32, alongs, LANES * at)
+        radii, norms = panel_field(panels, panel, RADII), panel_field(panels, panel, MEMBER_NORMS)
+        score = fma(along, norms, panel_field(panels, panel, MEAN_BIASES) * weight)
+        # A residual counts by the query's part across the centroid and, by L2, by its distance along it too.
+        reach = maximum(square - along * along, 0)
+        if l2:
+            score, beyond = fma(panel_field(panels, panel, MEAN_SQUARES), gain, score), fma(norms, -gain, along)
+            reach = fma(beyond, beyond, reach)
+        spread = radii * square_root(reach) * cosine
+        if offset_weight:
+            spread = fma(panel_field(panels, panel, DEVIATIONS), offset_weight, spread)
+        save(out, LANES * at, where(radii >= 0, maximum(score + spread, LOWEST), -np.inf))
 
 
 @step
 def rank_groups(ranking: Ranking, hasher: Hasher, query: Query) -> None:
-    panels = hasher.group_centroids
-    for panel in range(len(panels)):
-        save(
-            ranking.group_priorities,
-            LANES * panel,
-            _priorities(panels, panel, query, along_panel(panels, panel, query)),
-        )
+    count = list_panels(ranking.panels, 0, 0, len(hasher.group_centroids))
+    _rank(ranking, hasher.group_centroids, 0, count, query, ranking.group_priorities)
     for bucket in ranking.queue[: ranking.n_queued]:
         ranking.queued[np.uint32(bucket)] = -np.inf
     ranking.n_groups = ranking.n_panels = ranking.n_queued = 0
@@ -109,43 +104,39 @@ def _level_for_about(priorities: np.ndarray, n: int, count: int) -> float:
 @step
 def open_groups(ranking: Ranking, hasher: Hasher, query: Query, count: int, end_panel: int) -> None:
     """Rank the buckets of the best groups until `count` are open, passing over any from `end_panel` on."""
-    centroids, n, first = hasher.centroids, LANES * len(hasher.group_centroids), ranking.n_panels
+    n, first, starts = LANES * len(hasher.group_centroids), ranking.n_panels, hasher.group_starts
     more, end = count - ranking.n_groups, first
     if more <= 0:
         return
-    level = _level_for_about(ranking.group_priorities, n, more)
-    for group in ranking.places[: take(ranking.group_priorities, n, level, ranking.places)]:
-        ranking.group_priorities[group], ranking.n_groups = -np.inf, ranking.n_groups + 1
-        for panel in range(hasher.group_starts[group], min(hasher.group_starts[group + 1], end_panel)):
-            ranking.panels[end], end = panel, end + 1
+    opened = take(ranking.group_priorities, n, _level_for_about(ranking.group_priorities, n, more), ranking.places)
+    for place in ranking.places[:opened]:
+        group = np.uint32(place)
+        ranking.group_priorities[group] = -np.inf
+        end = list_panels(ranking.panels, end, starts[group], min(starts[group + np.uint32(1)], end_panel))
+    _rank(ranking, hasher.centroids, first, end, query, ranking.priorities)
+    own = ranking.own_bucket
     for at in range(first, end):
-        fetch(centroids, ranking.panels[min(at + 1, end - 1)])
-        panel = ranking.panels[at]
-        along = along_panel(centroids, panel, query)
-        priorities = _priorities(centroids, panel, query, along)
-        save(ranking.alongs, LANES * at, along)
-        save(
-            ranking.priorities,
-            LANES * at,
-            where(lane_numbers() + LANES * panel == ranking.own_bucket, -np.inf, priorities),
-        )
-    ranking.n_panels = end
+        if ranking.panels[np.uint32(at)] == own >> 4:
+            ranking.priorities[LANES * at + (own & 15)] = -np.inf
+    ranking.n_groups, ranking.n_panels = ranking.n_groups + opened, end
 
 
 @inline
-def enqueue(ranking: Ranking, bucket: int, along: float, priority: float) -> None:
-    ranking.queue_priorities[ranking.n_queued] = ranking.queued[np.uint32(bucket)] = priority
-    ranking.queue[ranking.n_queued], ranking.queue_alongs[ranking.n_queued] = bucket, along
-    ranking.n_queued += 1
+def enqueue(ranking: Ranking, turn: int, bucket: int, along: float, priority: float) -> int:
+    """Put a bucket at a place in the queue, and return the next place."""
+    at = np.uint32(turn)
+    ranking.queue_priorities[at] = ranking.queued[np.uint32(bucket)] = priority
+    ranking.queue[at], ranking.queue_alongs[at] = bucket, along
+    return turn + 1
 
 
 @inline
 def rank_bucket(ranking: Ranking, hasher: Hasher, query: Query, bucket: int) -> tuple[float, float]:
     """The query's coordinate along the centroid of any bucket, open or not, and that bucket's priority."""
-    along, spare = along_panel(hasher.centroids, bucket >> 4, query), LANES * ranking.n_panels
-    save(ranking.alongs, spare, along)
-    save(ranking.priorities, spare, _priorities(hasher.centroids, bucket >> 4, query, along))
-    return ranking.alongs[spare + (bucket & 15)], max(ranking.priorities[spare + (bucket & 15)], LOWEST)
+    spare = ranking.n_panels
+    ranking.panels[spare], place = bucket >> 4, LANES * spare + (bucket & 15)
+    _rank(ranking, hasher.centroids, spare, spare + 1, query, ranking.priorities)
+    return ranking.alongs[place], max(ranking.priorities[place], LOWEST)
 
 
 @step
@@ -155,10 +146,11 @@ def enqueue_best(ranking: Ranking, hasher: Hasher, extents: np.ndarray, count: i
     if more <= 0:
         return
     level = _level_for_about(ranking.priorities, n, more)
-    ranking.last_level, ranking.level = ranking.level, level
+    ranking.last_level, ranking.level, turn = ranking.level, level, ranking.n_queued
     for place in ranking.places[: take(ranking.priorities, n, level, ranking.places)]:
         at, panel = np.uint32(place), ranking.panels[np.uint32(place >> 4)]
         if panel < end_panel:
             prefetch(extents, (LANES * panel + (place & 15), 0))
-            enqueue(ranking, LANES * panel + (place & 15), ranking.alongs[at], ranking.priorities[at])
+            turn = enqueue(ranking, turn, LANES * panel + (place & 15), ranking.alongs[at], ranking.priorities[at])
         ranking.priorities[at] = -np.inf
+    ranking.n_queued = turn

@@ -1,18 +1,20 @@
 """Scan the sketches in buckets, and make candidates of the rows that may be among the best."""
 
+from typing import Any
+
 import numpy as np
 
 from adapter.arrays import zeroed
 from adapter.compiler.isa import append
 from adapter.compiler.jit import inline, step
 from adapter.compiler.record import FloatRows, Floats, IntRows, Ints, Record
-from adapter.compiler.simd import F32, I32, LANES, bits, lane_numbers, load, lowest_bit, prefetch, save, splat, where
+from adapter.compiler.simd import F32, I32, LANES, bits, lane_numbers, load, lowest_bit, prefetch, read, save, splat, where
 from adapter.lsh.codes import fetch
 from adapter.lsh.projection.query import Query
 from adapter.lsh.search.ranking import Ranking
 from adapter.lsh.search.shortlist import Shortlist
 from adapter.lsh.sketches.buckets import COUNT, START, Buckets
-from adapter.lsh.sketches.estimate import N_TERMS, Estimator, bounds, bucket_terms, query_terms
+from adapter.lsh.sketches.estimate import N_TERMS, Estimator, bounds, bucket_terms, query_terms, shared_terms
 from adapter.lsh.sketches.sketch import sum_entries
 from adapter.vectors.select import LOWEST
 from adapter.vectors.store import Store, is_live
@@ -54,11 +56,12 @@ def list_blocks(
 ) -> int:
     """List the next blocks of the queued buckets, so that the scan is one loop with no branch. Return how many."""
     n_blocks, n_terms, probed, begun = 0, 0, scan.n_probed, scan.n_begun
-    while probed < ranking.n_queued and n_blocks < _LISTED:
-        bucket = np.uint32(ranking.queue[probed])
+    shared, n_queued = shared_terms(estimator, query), ranking.n_queued
+    while probed < n_queued and n_blocks < _LISTED:
+        bucket, terms = np.uint32(ranking.queue[np.uint32(probed)]), np.uint32(n_terms)
         start, left = buckets.extents[bucket, START] + (begun >> 4), buckets.extents[bucket, COUNT] - begun
-        bucket_terms(estimator, query, centroids, bucket, ranking.queue_alongs[probed], scan.terms[n_terms])
-        scan.turns[n_terms] = probed
+        bucket_terms(shared, centroids, bucket, ranking.queue_alongs[np.uint32(probed)], scan.terms[terms])
+        scan.turns[terms] = probed
         save(scan.listed, (_BLOCK, n_blocks), lane_numbers() + start)  # up to 16 blocks at a stroke
         save(scan.listed, (_TERMS, n_blocks), splat(I32, n_terms))
         save(scan.listed, (_LEFT, n_blocks), left - (lane_numbers() << 4))
@@ -83,6 +86,23 @@ def _drop_dead(scan: Scan, buckets: Buckets, store: Store, n_hits: int, level: f
         scan.n_checked, scan.n_live = scan.n_checked + checked, scan.n_live + allowed
 
 
+@inline
+def _two_from(listed: np.ndarray, at: int) -> Any:
+    return read(np.int32, listed, (_BLOCK, at)), read(np.int32, listed, (_BLOCK, at + 1))
+
+
+@inline
+def _keep_if_hit(scan: Scan, buckets: Buckets, at: int, entries: Any, of_query: Any, floor: float, n_hits: int) -> int:
+    """Write the bounds of a listed block in the next hit's place, and return the new number of hits."""
+    block, terms = read(np.int32, scan.listed, (_BLOCK, at)), read(np.uint32, scan.listed, (_TERMS, at))
+    some = bounds(buckets.blocks, block, entries, of_query, scan.terms[terms])
+    some = where(lane_numbers() < read(np.int32, scan.listed, (_LEFT, at)), some, -np.inf)
+    hit = np.uint32(bits(some >= floor) != 0)
+    save(scan.bounds, LANES * n_hits, some)
+    scan.hits[n_hits] = at
+    return np.uint32(n_hits + hit)
+
+
 @step
 def scan_blocks(
     scan: Scan, estimator: Estimator, query: Query, buckets: Buckets, store: Store, n_blocks: int, level: float
@@ -91,17 +111,15 @@ def scan_blocks(
     blocks, listed, luts = buckets.blocks, scan.listed, estimator.luts
     floor, of_query, n_hits = np.float32(level), query_terms(estimator, query), np.uint32(0)
     save(listed, (_BLOCK, n_blocks), splat(I32, listed[_BLOCK, max(n_blocks - 1, 0)]))
+    listed[_TERMS, n_blocks] = listed[_LEFT, n_blocks] = 0  # after an odd number of blocks comes one with no rows
     for at in range(min(_AHEAD, n_blocks)):
         fetch(blocks, listed[_BLOCK, at])
-    for at in range(n_blocks):
-        block = listed[_BLOCK, at]
-        entries = sum_entries(blocks, block, luts, listed[_BLOCK, at + _AHEAD])
-        some = bounds(blocks, block, entries, of_query, scan.terms[np.uint32(listed[_TERMS, at])])
-        some = where(lane_numbers() < listed[_LEFT, at], some, -np.inf)
-        hit = np.uint32(bits(some >= floor) != 0)
-        save(scan.bounds, LANES * n_hits, some)
-        prefetch(buckets.rows, (block * hit, 0))
-        scan.hits[n_hits], n_hits = at, np.uint32(n_hits + hit)
+    for at in range(0, n_blocks, 2):
+        first, second = sum_entries(blocks, _two_from(listed, at), luts, _two_from(listed, at + _AHEAD))
+        n_hits = _keep_if_hit(scan, buckets, at, first, of_query, floor, n_hits)
+        n_hits = _keep_if_hit(scan, buckets, at + 1, second, of_query, floor, n_hits)
+    for hit in range(n_hits):
+        prefetch(buckets.rows, (block_of(scan, hit), 0))
     if len(store.live):
         _drop_dead(scan, buckets, store, np.int64(n_hits), floor)
     return np.int64(n_hits)

@@ -12,11 +12,11 @@ from adapter.arrays import zeroed
 from adapter.compiler.isa import append
 from adapter.compiler.jit import inline, step
 from adapter.compiler.record import Bytes, Floats, Ints, Longs, Record
-from adapter.compiler.simd import F32, I32, LANES, load, prefetch
-from adapter.lsh.codes import NIBBLE_ERROR, fetch
+from adapter.compiler.simd import F32, I32, LANES, load, save
+from adapter.lsh.codes import NIBBLE_ERROR, fetch, fetch_four
 from adapter.lsh.projection.query import Query, as_estimate
-from adapter.lsh.projection.refine_codes import read_code
-from adapter.vectors.exact import offer_scores, rows_ahead, score_rows
+from adapter.lsh.projection.refine_codes import CODE_BIAS, CODE_SCALE, CODE_SQUARE, code_products, footer
+from adapter.vectors.exact import four_from, offer_scores, rows_ahead, score_rows
 from adapter.vectors.select import FIRST, SPARE, clear, cutoff, key_score, take
 from adapter.vectors.store import Store
 
@@ -118,19 +118,22 @@ def code_allowance(shortlist: Shortlist, query: Query) -> float:
 @step
 def _check_codes(shortlist: Shortlist, codes: np.ndarray, query: Query, rows: np.ndarray) -> None:
     """Make finalists of the `rows` whose codes may reach the limit."""
-    error_gain = code_allowance(shortlist, query)
-    product_gain, weight, slack = np.float32(query.whole_scale), np.float32(query.weight), np.float32(query.slack)
-    limit, n, lead = np.float32(shortlist.limit), np.uint32(shortlist.n_finalists), min(_AHEAD, len(rows))
-    for at in range(-lead, len(rows)):
-        if at + lead < len(rows):
-            fetch(codes, rows[np.uint32(at + lead)])
-            prefetch(codes, (rows[np.uint32(at + lead)], codes.shape[1] - 1))
+    f32, error_gain, count, halves = np.float32, code_allowance(shortlist, query), len(rows), query.halves
+    product_gain, weight, gain, slack = f32(query.whole_scale), f32(query.weight), f32(query.gain), f32(query.slack)
+    limit, n, byte_sum, scores = f32(shortlist.limit), np.uint32(shortlist.n_finalists), query.whole_sum, shortlist.scores
+    for at in range(-min(_AHEAD, count + 3 & -4), count, 4):
+        ahead = at + min(_AHEAD, count + 3 & -4)
+        if ahead < count:
+            fetch_four(codes, four_from(rows, ahead, count))
         if at >= 0:
-            product, scale, bias, square = read_code(codes, rows[at], query.halves, query.whole_sum)
-            score = product_gain * scale * product + weight * bias + np.float32(query.gain) * square
-            margin = error_gain * scale + slack
-            shortlist.finalists[n], shortlist.finalist_bounds[n] = rows[at], score + margin
-            shortlist.scores[at], n = score - margin, np.uint32(n + (score + margin >= limit))
+            save(scores, at, code_products(codes, four_from(rows, at, count), halves, byte_sum))
+    for at in range(count):
+        row = rows[at]
+        scale = footer(codes, row, CODE_SCALE)
+        score = product_gain * scale * scores[at] + weight * footer(codes, row, CODE_BIAS)
+        score, margin = score + gain * footer(codes, row, CODE_SQUARE), error_gain * scale + slack
+        shortlist.finalists[n], shortlist.finalist_bounds[n] = row, score + margin
+        scores[at], n = score - margin, np.uint32(n + (score + margin >= limit))
     if len(rows) > _TELLING * shortlist.k:  # those that still wait are worse, and pass far more rarely unless all do
         shortlist.pass_rate = ((n - shortlist.n_finalists) / len(rows)) ** 3
     offer_scores(shortlist.floors, shortlist.k, shortlist.scores, rows)

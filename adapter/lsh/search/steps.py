@@ -48,7 +48,7 @@ def begin(search: Search, q: np.ndarray, floor: float, find_equals: bool) -> boo
     scratch, query, ranking = search.scratch, search.scratch.query, search.scratch.ranking
     project_as_row(projection, query, q, 1.0)
     leaf = hash_point(hasher.trees, 0, query.point, query.scalars)
-    own = file_point(hasher, leaf, query.point, query.scalars, ranking.group_priorities)
+    own = file_point(hasher, leaf, query.point, query.scalars, ranking.panels, ranking.alongs)
     for block in range(min(-(-buckets.extents[own, COUNT] // LANES), LANES)):
         fetch(buckets.blocks, buckets.extents[own, START] + block)
     own_word = bias_word(projection, hasher.centroids, own, query.scalars)
@@ -58,9 +58,9 @@ def begin(search: Search, q: np.ndarray, floor: float, find_equals: bool) -> boo
     prepare_estimator(scratch.estimator, projection, query)
     rank_groups(ranking, hasher, query)
     ranking.own_bucket = own
-    enqueue(ranking, overflow_of(hasher), 0.0, LOWEST)
+    enqueue(ranking, 0, overflow_of(hasher), 0.0, LOWEST)
     along, priority = rank_bucket(ranking, hasher, query, own)
-    enqueue(ranking, own, along, priority)
+    ranking.n_queued = enqueue(ranking, 1, own, along, priority)
     start_scan(scratch.scan)
     start_shortlist(scratch.shortlist, search.plan.k, search.plan.code_margin, as_estimate(query, floor))
     if find_equals:

@@ -46,21 +46,26 @@ def prepare_estimator(estimator: Estimator, projection: Projection, query: Query
 
 
 @inline
-def bucket_terms(
-    estimator: Estimator, query: Query, centroids: np.ndarray, bucket: int, along: float, out: np.ndarray
-) -> None:
+def shared_terms(estimator: Estimator, query: Query) -> Any:
+    """What `bucket_terms` needs of the query, ready to stay in registers."""
+    f32, margin = np.float32, estimator.margin
+    of_luts = f32(estimator.lut_start), f32(estimator.lut_variance), f32(margin), f32(margin * estimator.rounding_error)
+    return (query.l2, f32(query.gain), f32(query.weight), f32(query.norm**2)), of_luts
+
+
+@inline
+def bucket_terms(shared: Any, centroids: np.ndarray, bucket: int, along: float, out: np.ndarray) -> None:
     """Work out what a bucket's bounds share. `along` is the query's coordinate along its centroid."""
+    (l2, gain, weight, square), (lut_start, lut_variance, margin, rounding) = shared
     f32, norm = np.float32, centroid_field(centroids, bucket, CENTROID_NORMS)
-    taken_out = (
-        f32(query.gain) * norm if query.l2 else along
-    )  # how much of the centroid's direction the correction serves
-    left = f32(query.norm**2) - taken_out * (along + along - f32(_CENTROID_SQUARE) * taken_out)
-    error = f32(SKETCH_ERROR) * np.sqrt(max(left, f32(0)) + f32(estimator.lut_variance))
-    mean = f32(query.weight) * centroid_field(centroids, bucket, MEAN_BIASES)
-    mean += f32(query.gain) * centroid_field(centroids, bucket, MEAN_SQUARES) if query.l2 else f32(0)
-    out[_CONSTANT] = (along + f32(estimator.margin * estimator.rounding_error)) * norm + mean
-    out[_FACTOR_GAIN] = f32(estimator.lut_start) + f32(estimator.margin) * error
-    out[_CORRECTION_GAIN] = f32(query.gain) if query.l2 else along
+    taken_out = gain * norm if l2 else along  # how much of the centroid's direction the correction serves
+    left = square - taken_out * (along + along - f32(_CENTROID_SQUARE) * taken_out)
+    error = f32(SKETCH_ERROR) * np.sqrt(max(left, f32(0)) + lut_variance)
+    mean = weight * centroid_field(centroids, bucket, MEAN_BIASES)
+    mean += gain * centroid_field(centroids, bucket, MEAN_SQUARES) if l2 else f32(0)
+    out[_CONSTANT] = (along + rounding) * norm + mean
+    out[_FACTOR_GAIN] = lut_start + margin * error
+    out[_CORRECTION_GAIN] = gain if l2 else along
 
 
 @inline

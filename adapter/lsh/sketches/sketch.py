@@ -146,16 +146,33 @@ def build_luts(point: np.ndarray, sums: np.ndarray, luts: np.ndarray) -> tuple[f
 
 
 @inline
-def sum_entries(blocks: np.ndarray, block: int, luts: np.ndarray, ahead: int) -> Any:
-    """For each of a block's sketches, the sum of its nibbles' entries. It fetches the block `ahead` meanwhile."""
+def _add_entries(sums: Any, signs: Any, low_luts: Any, high_luts: Any) -> Any:
+    """`sums` are those of each two sketches' entries, as one 16-bit number, and those of the odd sketch's alone."""
+    entries = reinterpret(U16, look_up(low_luts, low_nibbles(signs)) + look_up(high_luts, high_nibbles(signs)))
+    return sums[0] + entries, sums[1] + (entries >> 8)
+
+
+@inline
+def _totals(sums: Any) -> Any:
+    return convert(F32, add_quarters(sums[0] - (sums[1] << 8), sums[1]))
+
+
+@inline
+def _fetch_line(blocks: np.ndarray, two: Any, at: int) -> None:
+    prefetch(blocks, (two[0], at))
+    prefetch(blocks, (two[1], at))
+
+
+@inline
+def sum_entries(blocks: np.ndarray, two: Any, luts: np.ndarray, ahead: Any) -> Any:
+    """For each sketch of `two` blocks, the sum of its nibbles' entries. It fetches the two `ahead` meanwhile."""
     size = blocks.shape[1] - WORDS_SIZE
-    pairs, odd = splat(U16, 0), splat(U16, 0)
+    first = second = (splat(U16, 0), splat(U16, 0))
     for at in range(0, size, LINE):
-        prefetch(blocks, (ahead, at))
-        signs = load(U8, blocks, (block, at))
-        low = look_up(load(U8, luts, 2 * at), low_nibbles(signs))
-        entries = reinterpret(U16, low + look_up(load(U8, luts, 2 * at + LINE), high_nibbles(signs)))
-        pairs, odd = pairs + entries, odd + (entries >> 8)
-    prefetch(blocks, (ahead, size))
-    prefetch(blocks, (ahead, size + LINE))
-    return convert(F32, add_quarters(pairs - (odd << 8), odd))
+        _fetch_line(blocks, ahead, at)
+        low, high = load(U8, luts, 2 * at), load(U8, luts, 2 * at + LINE)
+        first = _add_entries(first, load(U8, blocks, (two[0], at)), low, high)
+        second = _add_entries(second, load(U8, blocks, (two[1], at)), low, high)
+    _fetch_line(blocks, ahead, size)
+    _fetch_line(blocks, ahead, size + LINE)
+    return _totals(first), _totals(second)
