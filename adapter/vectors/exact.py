@@ -164,8 +164,13 @@ def scorable(x: FloatRows) -> bool:
     """Whether no row holds NaN or infinity or is too long."""
     fine = True
     for row in range(len(x)):
-        fine &= squared_length(x[row]) <= MAX_SQUARED_LENGTH
+        fine &= is_scorable(x[row])
     return fine
+
+
+@inline
+def is_scorable(x: np.ndarray) -> bool:
+    return squared_length(x) <= MAX_SQUARED_LENGTH
 
 
 @inline

@@ -112,7 +112,7 @@ def cutoff(values: np.ndarray, n: int, floor: float, fewest: int, most: int) -> 
     low, high = smallest(lows), min(largest(highs), -LOWEST)
     typical, goal = total(maximum(highs, low) * (1 / LANES)), f32(rough_log(fewest + most) - np.log(2))
     rate = (high - typical) * f32(1 / np.log(LANES))
-    guess, guesses = typical + rate * (f32(np.log(_ABOVE_TYPICAL)) - goal), 0
+    guess, guesses, last_guess, last_log = typical + rate * (f32(np.log(_ABOVE_TYPICAL)) - goal), 0, high, f32(0)
     while True:
         if guesses >= _GUESSES or not low < guess < high:
             guess = low * f32(0.5) + high * f32(0.5)
@@ -122,7 +122,10 @@ def cutoff(values: np.ndarray, n: int, floor: float, fewest: int, most: int) -> 
         if fewest <= reached <= most:
             return guess
         low, high = (low, guess) if reached < fewest else (guess, high)
-        guess += rate * (f32(rough_log(reached + 0.5)) - goal)
+        log = f32(rough_log(f32(reached) + f32(0.5)))
+        if guesses > 1 and log != last_log:  # the rate between the last two guesses
+            rate = (last_guess - guess) / (log - last_log)
+        guess, last_guess, last_log = guess + rate * (log - goal), guess, log
 
 
 @step

@@ -126,8 +126,9 @@ def rehearse_queries(
     search = view_search(addresses[0], addresses[1], addresses[2], addresses[3])
     for at in range(len(xq)):
         if begin(search, xq[at], np.float64(LOWEST), False):
+            shortlist, n = search.scratch.shortlist, 0
             for row in equal[at]:
-                if row >= 0:
-                    mark_seen(search.scratch.shortlist, np.int32(row))
+                shortlist.batch[n], n = row, n + (row >= 0)
+            mark_seen(shortlist, shortlist.batch[:n])
             _note_margins(search, last_scores[at], sketches[at], margins[at])
             _rehearse_one(search, xq[at], sketches[at], signals[at], rounds[at], probes[at])

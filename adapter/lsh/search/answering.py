@@ -4,6 +4,7 @@ import numpy as np
 
 from adapter.compiler.jit import inline, kernel, step
 from adapter.compiler.record import FloatRows, LongRows
+from adapter.lsh.codes import fetch
 from adapter.lsh.search.cost import is_hopeless
 from adapter.lsh.search.plan import GROWTH, growth_needed
 from adapter.lsh.search.scan import is_blocked
@@ -19,7 +20,7 @@ from adapter.lsh.search.steps import (
     refine_all,
     scan_queue,
 )
-from adapter.vectors.exact import report, scorable
+from adapter.vectors.exact import is_scorable, report
 from adapter.vectors.store import is_live
 
 GIVEN_UP = -2  # in place of a row
@@ -98,11 +99,12 @@ def search_tables(
     Otherwise return how many got fewer than `k` rows. A query that is left to an exact scan, because that is quicker
     or every row has the same score, has `GIVEN_UP` as its last row.
     """
-    if not scorable(xq):
-        return -1
     search, left = view_search(store, stages, plan, scratch), 0
     for at in range(len(xq)):
         q, I[at, -1] = xq[at], GIVEN_UP
+        if not is_scorable(q):
+            return -1
+        fetch(xq, min(at + 1, len(xq) - 1))
         if begin(search, q, floor, True) and _probe(search, q) and refine_all(search, q, 1.0):
             _settle(search, q)
             report(search.store, search.scratch.shortlist.winners, D[at], I[at])

@@ -89,6 +89,10 @@ def _rank(ranking: Ranking, panels: np.ndarray, first: int, end: int, query: Que
 def rank_groups(ranking: Ranking, hasher: Hasher, query: Query) -> None:
     count = list_panels(ranking.panels, 0, 0, len(hasher.group_centroids))
     _rank(ranking, hasher.group_centroids, 0, count, query, ranking.group_priorities)
+
+
+@inline
+def clear_ranking(ranking: Ranking) -> None:
     for bucket in ranking.queue[: ranking.n_queued]:
         ranking.queued[np.uint32(bucket)] = -np.inf
     ranking.n_groups = ranking.n_panels = ranking.n_queued = 0

@@ -8,7 +8,20 @@ from adapter.arrays import zeroed
 from adapter.compiler.isa import append
 from adapter.compiler.jit import inline, step
 from adapter.compiler.record import FloatRows, Floats, IntRows, Ints, Record
-from adapter.compiler.simd import F32, I32, LANES, bits, lane_numbers, load, lowest_bit, prefetch, read, save, splat, where
+from adapter.compiler.simd import (
+    F32,
+    I32,
+    LANES,
+    bits,
+    lane_numbers,
+    load,
+    lowest_bit,
+    prefetch,
+    read,
+    save,
+    splat,
+    where,
+)
 from adapter.lsh.codes import fetch
 from adapter.lsh.projection.query import Query
 from adapter.lsh.search.ranking import Ranking
@@ -99,6 +112,7 @@ def _keep_if_hit(scan: Scan, buckets: Buckets, at: int, entries: Any, of_query: 
     some = where(lane_numbers() < read(np.int32, scan.listed, (_LEFT, at)), some, -np.inf)
     hit = np.uint32(bits(some >= floor) != 0)
     save(scan.bounds, LANES * n_hits, some)
+    prefetch(buckets.rows, (block * hit, 0))
     scan.hits[n_hits] = at
     return np.uint32(n_hits + hit)
 
@@ -118,8 +132,6 @@ def scan_blocks(
         first, second = sum_entries(blocks, _two_from(listed, at), luts, _two_from(listed, at + _AHEAD))
         n_hits = _keep_if_hit(scan, buckets, at, first, of_query, floor, n_hits)
         n_hits = _keep_if_hit(scan, buckets, at + 1, second, of_query, floor, n_hits)
-    for hit in range(n_hits):
-        prefetch(buckets.rows, (block_of(scan, hit), 0))
     if len(store.live):
         _drop_dead(scan, buckets, store, np.int64(n_hits), floor)
     return np.int64(n_hits)

@@ -4,15 +4,13 @@ At each stage a row goes on if its bound reaches the *limit*, the `k`th best sco
 highest bounds go first, because they raise the limit most.
 """
 
-from typing import Any
-
 import numpy as np
 
 from adapter.arrays import zeroed
 from adapter.compiler.isa import append
 from adapter.compiler.jit import inline, step
 from adapter.compiler.record import Bytes, Floats, Ints, Longs, Record
-from adapter.compiler.simd import F32, I32, LANES, load, save
+from adapter.compiler.simd import F32, I32, LANES, load, prefetch, save
 from adapter.lsh.codes import NIBBLE_ERROR, fetch, fetch_four
 from adapter.lsh.projection.query import Query, as_estimate
 from adapter.lsh.projection.refine_codes import CODE_BIAS, CODE_SCALE, CODE_SQUARE, code_products, footer
@@ -56,29 +54,37 @@ def new_shortlist(most_rows: int, most_at_once: int) -> Shortlist:
 
 
 @step
-def start_shortlist(shortlist: Shortlist, k: int, code_margin: float, limit: float) -> None:
-    if shortlist.n_seen < len(shortlist.seen_rows):
+def forget_seen(shortlist: Shortlist) -> None:
+    if shortlist.n_seen + LANES <= len(shortlist.seen_rows):
         for row in shortlist.seen_rows[: shortlist.n_seen]:
             shortlist.seen[np.uint32(row >> 3)] = 0
     else:
         for at in range(len(shortlist.seen)):
             shortlist.seen[at] = 0
+    shortlist.n_seen = 0
+
+
+@step
+def start_shortlist(shortlist: Shortlist, k: int, code_margin: float, limit: float) -> None:
     shortlist.k, shortlist.code_margin, shortlist.limit = k, code_margin, limit
     shortlist.pass_rate = 0.0
     clear(shortlist.floors, k)
     clear(shortlist.winners, k)
-    shortlist.n_candidates = shortlist.n_finalists = shortlist.n_seen = shortlist.n_rescored = 0
+    shortlist.n_candidates = shortlist.n_finalists = shortlist.n_rescored = 0
 
 
-@inline
-def mark_seen(shortlist: Shortlist, row: Any) -> bool:
-    """Return whether the row is new."""
-    byte, bit = np.uint32(row >> 3), np.uint8(1 << (row & 7))
-    new = shortlist.seen[byte] & bit == 0
-    shortlist.seen[byte] |= bit
-    shortlist.seen_rows[np.uint32(min(shortlist.n_seen, len(shortlist.seen_rows) - 1))] = row
-    shortlist.n_seen += new
-    return new
+@step
+def mark_seen(shortlist: Shortlist, rows: np.ndarray) -> int:
+    """Mark `rows` as refined. Move those that were not yet to the front, and return how many they are."""
+    seen, seen_rows, n_seen, n_new = shortlist.seen, shortlist.seen_rows, shortlist.n_seen, np.uint32(0)
+    for row in rows:
+        byte, bit = np.uint32(row >> 3), np.uint8(1 << (row & 7))
+        rows[n_new], n_new = row, np.uint32(n_new + (seen[byte] & bit == 0))
+        seen[byte] |= bit
+    for at in range(0, n_new if n_seen + n_new + LANES <= len(seen_rows) else 0, LANES):
+        save(seen_rows, n_seen + at, load(I32, rows, at))
+    shortlist.n_seen = n_seen + n_new
+    return np.int64(n_new)
 
 
 @step
@@ -120,7 +126,12 @@ def _check_codes(shortlist: Shortlist, codes: np.ndarray, query: Query, rows: np
     """Make finalists of the `rows` whose codes may reach the limit."""
     f32, error_gain, count, halves = np.float32, code_allowance(shortlist, query), len(rows), query.halves
     product_gain, weight, gain, slack = f32(query.whole_scale), f32(query.weight), f32(query.gain), f32(query.slack)
-    limit, n, byte_sum, scores = f32(shortlist.limit), np.uint32(shortlist.n_finalists), query.whole_sum, shortlist.scores
+    limit, n, byte_sum, scores = (
+        f32(shortlist.limit),
+        np.uint32(shortlist.n_finalists),
+        query.whole_sum,
+        shortlist.scores,
+    )
     for at in range(-min(_AHEAD, count + 3 & -4), count, 4):
         ahead = at + min(_AHEAD, count + 3 & -4)
         if ahead < count:
@@ -146,13 +157,14 @@ def _check_codes(shortlist: Shortlist, codes: np.ndarray, query: Query, rows: np
 @step
 def refine_best(shortlist: Shortlist, store: Store, codes: np.ndarray, query: Query, q: np.ndarray, about: int) -> None:
     """Take the best waiting candidates to their codes or, where there are none, to their vectors."""
-    bounds, rows, floor, fresh = shortlist.candidate_bounds, shortlist.batch, np.float32(shortlist.limit), 0
+    bounds, rows, floor = shortlist.candidate_bounds, shortlist.batch, np.float32(shortlist.limit)
     level = cutoff(bounds, shortlist.n_candidates, floor, about, 2 * about)
     taken = take(bounds, shortlist.n_candidates, level, rows)
     for at in range(taken):
         place = np.uint32(rows[at])
-        rows[fresh], bounds[place] = shortlist.candidates[place], -np.inf
-        fresh += mark_seen(shortlist, rows[fresh])
+        rows[at], bounds[place] = shortlist.candidates[place], -np.inf
+        prefetch(shortlist.seen, rows[at] >> 3)
+    fresh = mark_seen(shortlist, rows[:taken])
     if len(codes):
         _check_codes(shortlist, codes, query, rows[:fresh])
     else:

@@ -118,13 +118,20 @@ def add_leaders(signals: Signals, scan: Scan, buckets: Buckets, n_hits: int) -> 
 @step
 def later_signals(signals: Signals, ranking: Ranking, buckets: Buckets, query: Query, probes: float) -> None:
     """Read the leaders, after `probes` times the first round's buckets. Missing ones count as met once and late."""
-    missing, level, last_level = max(signals.wanted - signals.n_leaders, 0), ranking.level, ranking.last_level
-    once, late, drop, along = missing, missing, 0.0, np.float32(LOWEST)
+    f32, missing = np.float32, max(signals.wanted - signals.n_leaders, 0)
+    level, last_level, once, late, drop, along = (
+        f32(ranking.level),
+        f32(ranking.last_level),
+        missing,
+        missing,
+        0.0,
+        LOWEST,
+    )
     for at in range(signals.n_leaders):
         next_bucket = buckets.rows[np.uint32(signals.blocks[at]), LANES + (signals.turns[at] & 15)]
         turn, other = np.uint32(signals.turns[at] >> 4), ranking.queued[np.uint32(next_bucket)]
         priority, along = max(ranking.queue_priorities[turn], other), max(along, ranking.queue_alongs[turn])
-        once, late, drop = once + (other < LOWEST), late + (priority < last_level), drop + max(priority - level, 0)
+        once, late, drop = once + (other < LOWEST), late + (priority < last_level), drop + max(priority - level, f32(0))
     values, count = signals.values, signals.n_leaders + missing
     values[LOG_PROBES] = rough_log(probes)
     values[LOG_PROBES_SQUARED] = values[LOG_PROBES] ** 2 / 4

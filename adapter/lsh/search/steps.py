@@ -10,9 +10,9 @@ from adapter.lsh.hashing.trees import hash_point
 from adapter.lsh.projection.query import as_estimate, finish_query, project_as_row
 from adapter.lsh.search.cost import refining_work
 from adapter.lsh.search.plan import groups_for, margin_and_stop
-from adapter.lsh.search.ranking import enqueue, enqueue_best, open_groups, rank_bucket, rank_groups
+from adapter.lsh.search.ranking import clear_ranking, enqueue, enqueue_best, open_groups, rank_bucket, rank_groups
 from adapter.lsh.search.scan import admit, list_blocks, scan_blocks, start_scan
-from adapter.lsh.search.shortlist import CAPACITY, mark_seen, refine_best, rescore, start_shortlist
+from adapter.lsh.search.shortlist import CAPACITY, forget_seen, mark_seen, refine_best, rescore, start_shortlist
 from adapter.lsh.search.signals import add_leaders, first_signals
 from adapter.lsh.search.state import Search
 from adapter.lsh.sketches.buckets import COUNT, START
@@ -35,10 +35,15 @@ def _rescore_equals(search: Search, q: np.ndarray, bucket: int, word: int) -> No
         equal &= (1 << min(count - first, LANES)) - 1
         while equal and n < shortlist.k:
             row, equal = buckets.rows[block, lowest_bit(equal)], equal & equal - 1
-            if is_live(search.store, row) and mark_seen(shortlist, row):
-                shortlist.batch[n], n = row, n + 1
+            shortlist.batch[n], n = row, n + is_live(search.store, row)
     if n:
-        rescore(shortlist, search.store, search.scratch.query, q, shortlist.batch[:n])
+        rescore(
+            shortlist,
+            search.store,
+            search.scratch.query,
+            q,
+            shortlist.batch[: mark_seen(shortlist, shortlist.batch[:n])],
+        )
 
 
 @step
@@ -48,6 +53,9 @@ def begin(search: Search, q: np.ndarray, floor: float, find_equals: bool) -> boo
     scratch, query, ranking = search.scratch, search.scratch.query, search.scratch.ranking
     project_as_row(projection, query, q, 1.0)
     leaf = hash_point(hasher.trees, 0, query.point, query.scalars)
+    fetch(hasher.near_groups, leaf)
+    clear_ranking(ranking)
+    forget_seen(scratch.shortlist)
     own = file_point(hasher, leaf, query.point, query.scalars, ranking.panels, ranking.alongs)
     for block in range(min(-(-buckets.extents[own, COUNT] // LANES), LANES)):
         fetch(buckets.blocks, buckets.extents[own, START] + block)
