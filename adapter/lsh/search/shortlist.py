@@ -126,16 +126,11 @@ def _check_codes(shortlist: Shortlist, codes: np.ndarray, query: Query, rows: np
     """Make finalists of the `rows` whose codes may reach the limit."""
     f32, error_gain, count, halves = np.float32, code_allowance(shortlist, query), len(rows), query.halves
     product_gain, weight, gain, slack = f32(query.whole_scale), f32(query.weight), f32(query.gain), f32(query.slack)
-    limit, n, byte_sum, scores = (
-        f32(shortlist.limit),
-        np.uint32(shortlist.n_finalists),
-        query.whole_sum,
-        shortlist.scores,
-    )
-    for at in range(-min(_AHEAD, count + 3 & -4), count, 4):
-        ahead = at + min(_AHEAD, count + 3 & -4)
-        if ahead < count:
-            fetch_four(codes, four_from(rows, ahead, count))
+    limit, n, scores = f32(shortlist.limit), np.uint32(shortlist.n_finalists), shortlist.scores
+    byte_sum, lead = query.whole_sum, min(_AHEAD, -(-count // 4) * 4)
+    for at in range(-lead, count, 4):
+        if at + lead < count:
+            fetch_four(codes, four_from(rows, at + lead, count))
         if at >= 0:
             save(scores, at, code_products(codes, four_from(rows, at, count), halves, byte_sum))
     for at in range(count):

@@ -119,14 +119,8 @@ def add_leaders(signals: Signals, scan: Scan, buckets: Buckets, n_hits: int) -> 
 def later_signals(signals: Signals, ranking: Ranking, buckets: Buckets, query: Query, probes: float) -> None:
     """Read the leaders, after `probes` times the first round's buckets. Missing ones count as met once and late."""
     f32, missing = np.float32, max(signals.wanted - signals.n_leaders, 0)
-    level, last_level, once, late, drop, along = (
-        f32(ranking.level),
-        f32(ranking.last_level),
-        missing,
-        missing,
-        0.0,
-        LOWEST,
-    )
+    level, last_level = f32(ranking.level), f32(ranking.last_level)
+    once, late, drop, along = missing, missing, 0.0, f32(LOWEST)
     for at in range(signals.n_leaders):
         next_bucket = buckets.rows[np.uint32(signals.blocks[at]), LANES + (signals.turns[at] & 15)]
         turn, other = np.uint32(signals.turns[at] >> 4), ranking.queued[np.uint32(next_bucket)]

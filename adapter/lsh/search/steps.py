@@ -37,13 +37,8 @@ def _rescore_equals(search: Search, q: np.ndarray, bucket: int, word: int) -> No
             row, equal = buckets.rows[block, lowest_bit(equal)], equal & equal - 1
             shortlist.batch[n], n = row, n + is_live(search.store, row)
     if n:
-        rescore(
-            shortlist,
-            search.store,
-            search.scratch.query,
-            q,
-            shortlist.batch[: mark_seen(shortlist, shortlist.batch[:n])],
-        )
+        n = mark_seen(shortlist, shortlist.batch[:n])
+        rescore(shortlist, search.store, search.scratch.query, q, shortlist.batch[:n])
 
 
 @step
