@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from adapter.index.filtering import filter_for
 from adapter.index.foreign import faiss_contents, is_faiss_index
 from adapter.index.ids import Labels
-from adapter.index.selectors import allowed_rows, selected_rows
+from adapter.index.selectors import selected_rows
 from adapter.index.settings import Settings, effort_of_call
 from adapter.index.state import (
     State,
@@ -21,7 +22,7 @@ from adapter.index.state import (
 )
 from adapter.limits import MAX_K, MAX_NTOTAL
 from adapter.lsh.kinds import KINDS
-from adapter.lsh.protocol import Effort
+from adapter.lsh.protocol import NO_FILTER, Effort
 from adapter.parts import require
 from adapter.storage.index_files import pickled
 from adapter.storage.schema import SavedIndex
@@ -122,8 +123,8 @@ class Index(Settings):
         xq = self._vectors(x, True)
         shape = len(xq), k if type(k) is int and 0 < k <= MAX_K else whole_number(k, "k", 1, MAX_K)
         D, I = np.empty(shape, _SCORE), np.empty(shape, _ID)
-        rows = None if params is None and allowed is None else allowed_rows(state, params, allowed)
-        if not state.tables.search(state.store, xq, D, I, effort, rows):
+        only = NO_FILTER if params is None and allowed is None else filter_for(state, params, allowed)
+        if not state.tables.search(state.store, xq, D, I, effort, only):
             check_values(xq)
         return D, I
 
@@ -131,8 +132,8 @@ class Index(Settings):
         self, state: State, x: Any, thresh: float, effort: Effort, params: Any, allowed: Any
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         store, xq = state.store, self._checked_vectors(x, True)
-        rows, floor = allowed_rows(state, params, allowed), flipped(store.metric, as_radius(thresh))
-        return gathered(state.tables.range_search(store, xq, floor, effort, rows), len(xq), store.metric)
+        only, floor = filter_for(state, params, allowed), flipped(store.metric, as_radius(thresh))
+        return gathered(state.tables.range_search(store, xq, floor, effort, only), len(xq), store.metric)
 
     def _reconstruct_rows(self, store: Store, rows: np.ndarray) -> np.ndarray:
         return self._from_stored(vectors(store, rows))

@@ -65,13 +65,18 @@ def listed_ids(selector: Any) -> range | np.ndarray | None:
     return None if hasattr(selector, "is_member") else as_ids(selector)
 
 
-def allowed_rows(state: State, params: Any, allowed: Any) -> np.ndarray | None:
-    """The rows that both `params.sel` and `allowed` pick, or None if neither is given."""
-    if params is None or (selector := selector_of(params)) is None:
-        return None if allowed is None else selected_rows(state, allowed)
-    if allowed is None:
-        return selected_rows(state, selector)
-    return flagged(_flags(state.store, state.row_ids, selector) & _flags(state.store, state.row_ids, allowed))
+def contents_of(selector: Any) -> object:
+    """A value that is equal for filters that pick the same ids, and that no change to one affects. None if unknown."""
+    if (ids := listed_ids(selector)) is not None:
+        return ids if isinstance(ids, range) else ("ids", ids.tobytes())
+    if (kind := type(selector).__name__) == "IDSelectorBitmap":
+        return "bitmap", _array(selector.bitmap, selector.n, np.uint8).tobytes()
+    return weakref.ref(selector) if kind == "IDSelectorBatch" else None
+
+
+def rows_in_both(state: State, first: Any, second: Any) -> np.ndarray:
+    """The rows that two filters both pick."""
+    return flagged(_flags(state.store, state.row_ids, first) & _flags(state.store, state.row_ids, second))
 
 
 def selected_rows(state: State, selector: Any) -> np.ndarray:

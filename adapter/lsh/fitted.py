@@ -17,7 +17,7 @@ from adapter.lsh.hashing.saved import load_hasher
 from adapter.lsh.projection.fitting import fit_projection, mostly_hidden, with_usual_sizes
 from adapter.lsh.projection.rows import NO_CODES, code_size, project_rows
 from adapter.lsh.projection.saved import load_projection
-from adapter.lsh.protocol import Effort, TableOptions
+from adapter.lsh.protocol import NO_FILTER, Effort, Filter, TableOptions
 from adapter.lsh.recall.calibration import Calibration, calibrate, load_calibration
 from adapter.lsh.recall.planning import make_plan
 from adapter.lsh.recall.queries import Queries, held_rows, rehearsal_queries
@@ -32,7 +32,7 @@ from adapter.lsh.sketches.saved import load_buckets, save_buckets
 from adapter.parts import Parts, require
 from adapter.vectors.ranges import Hits
 from adapter.vectors.search import search_exactly
-from adapter.vectors.store import Store, live_flags, restricted
+from adapter.vectors.store import Store, live_flags
 
 FEWEST_ROWS = 2048  # fewer are searched exactly
 MOST_UNHASHED = 63  # the newest rows are scored exactly until there are more than this
@@ -106,8 +106,8 @@ class FittedTables:
         overflowed = stages.buckets.extents[-1, COUNT] > _OVERFLOW_SHARE * len(store.data)
         return None if overflowed else replace(self, stages=stages)
 
-    def _plan(self, store: Store, k: int, effort: Effort, allowed: np.ndarray | None) -> Plan | None:
-        share = 1.0 if allowed is None else _rounded_share(len(allowed) / len(store.data))
+    def _plan(self, store: Store, k: int, effort: Effort, allowed: Filter) -> Plan | None:
+        share = 1.0 if allowed.rows is None else _rounded_share(len(allowed.rows) / len(store.data))
         try:
             return self._plans[k, effort, share]
         except KeyError:
@@ -117,7 +117,7 @@ class FittedTables:
             return self._plans.setdefault((k, effort, share), plan)
 
     def _run(self, plan: Plan, store: Store, floor: float, xq: np.ndarray, D: np.ndarray, I: np.ndarray) -> int:
-        scratch = take_scratch(self._idle, self.stages, int(_GROWTH * self.fitted_rows) + 1)
+        scratch = take_scratch(self._idle, self.stages, _GROWTH * self.fitted_rows)
         left = search_tables(store.address, self.stages.address, plan.address, scratch.address, floor, xq, D, I)
         self._idle.append(scratch)
         return left
@@ -129,32 +129,30 @@ class FittedTables:
         return run_batch(partial(self._run, plan, store, floor), self.stages, store.metric, xq, D, I)
 
     def search(
-        self, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort, allowed: np.ndarray | None
+        self, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort, allowed: Filter
     ) -> bool:
         if (plan := self._plan(store, I.shape[1], effort, allowed)) is None:
-            return search_exactly(store, xq, D, I, allowed)
-        left = self._follow(plan, store if allowed is None else restricted(store, allowed), _NO_FLOOR, xq, D, I)
+            return search_exactly(store, xq, D, I, allowed.rows)
+        left = self._follow(plan, allowed.restrict(store), _NO_FLOOR, xq, D, I)
         if left > 0:
             again = np.flatnonzero(I[:, -1] < 0)
             scores, rows = D[again], I[again]
-            search_exactly(store, xq[again], scores, rows, allowed)
+            search_exactly(store, xq[again], scores, rows, allowed.rows)
             D[again], I[again] = scores, rows
         return left >= 0
 
-    def range_search(
-        self, store: Store, xq: np.ndarray, floor: float, effort: Effort, allowed: np.ndarray | None
-    ) -> list[Hits]:
-        live = restricted(store, allowed)
+    def range_search(self, store: Store, xq: np.ndarray, floor: float, effort: Effort, allowed: Filter) -> list[Hits]:
+        live = allowed.restrict(store)
 
         def answerer(k: int, lowest: float) -> Answer | None:
             plan = self._plan(store, k, effort, allowed)
             return partial(self._follow, plan, live, lowest) if plan else None
 
-        return fitted_hits(answerer, store, xq, floor, allowed)
+        return fitted_hits(answerer, store, xq, floor, allowed.rows)
 
     def candidates(self, store: Store, q: np.ndarray, effort: Effort) -> np.ndarray:
         """The live rows in the buckets that `q` probes for ten neighbours, and the rows not hashed yet."""
-        live, private, plan = live_flags(store), replace(self, _idle=[]), self._plan(store, 10, effort, None)
+        live, private, plan = live_flags(store), replace(self, _idle=[]), self._plan(store, 10, effort, NO_FILTER)
         D, I = np.empty((1, 10), np.float32), np.empty((1, 10), np.int64)
         if plan and not private._run(plan, store, _NO_FLOOR, q[None], D, I):
             met = np.arange(len(live)) >= self.stages.buckets.n_rows

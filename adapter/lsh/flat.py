@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from adapter.lsh.protocol import Effort
+from adapter.lsh.protocol import Effort, Filter
 from adapter.parts import Parts
 from adapter.vectors.ranges import Hits, exact_hits
 from adapter.vectors.search import search_exactly
@@ -25,14 +25,12 @@ class NoTables:
         return self if store.n_live < self.fewest_rows else None
 
     def search(
-        self, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort, allowed: np.ndarray | None
+        self, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort, allowed: Filter
     ) -> bool:
-        return search_exactly(store, xq, D, I, allowed)
+        return search_exactly(store, xq, D, I, allowed.rows)
 
-    def range_search(
-        self, store: Store, xq: np.ndarray, floor: float, effort: Effort, allowed: np.ndarray | None
-    ) -> list[Hits]:
-        return exact_hits(store, xq, floor, allowed)
+    def range_search(self, store: Store, xq: np.ndarray, floor: float, effort: Effort, allowed: Filter) -> list[Hits]:
+        return exact_hits(store, xq, floor, allowed.rows)
 
     def candidates(self, store: Store, q: np.ndarray, effort: Effort) -> np.ndarray:
         return live_rows(store)

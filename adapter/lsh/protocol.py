@@ -10,7 +10,7 @@ import numpy as np
 
 from adapter.parts import Parts
 from adapter.vectors.ranges import Hits
-from adapter.vectors.store import Store
+from adapter.vectors.store import Store, restricted
 
 MAX_TABLES = 256
 MAX_BITS = 64
@@ -34,8 +34,29 @@ class Effort(NamedTuple):
     n_probes: int | None
 
 
+class Filter:
+    """The rows of one store that a search may return. It may serve many searches."""
+
+    __slots__ = ("_restricted", "rows")
+
+    def __init__(self, rows: np.ndarray | None) -> None:
+        self.rows = rows  # live, as ascending int32; None for all of them
+        self._restricted: Store | None = None
+
+    def restrict(self, store: Store) -> Store:
+        """That store, with only these rows live."""
+        if self.rows is None:
+            return store
+        if self._restricted is None:
+            self._restricted = restricted(store, self.rows)
+        return self._restricted
+
+
+NO_FILTER = Filter(None)
+
+
 class Tables(Protocol):
-    """Queries are C-contiguous float32. `allowed` lists live rows as ascending int32, or is None for all of them.
+    """Queries are C-contiguous float32.
 
     The tables decide when an exact scan serves a call better than they do.
     """
@@ -52,13 +73,11 @@ class Tables(Protocol):
         """Tables for `store`, which has gained rows or had some marked as removed. None asks for a new `build`."""
 
     def search(
-        self, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort, allowed: np.ndarray | None
+        self, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort, allowed: Filter
     ) -> bool:
         """Fill FAISS's `D`, and `I` with rows. Return False if a query cannot be scored: none has been checked."""
 
-    def range_search(
-        self, store: Store, xq: np.ndarray, floor: float, effort: Effort, allowed: np.ndarray | None
-    ) -> list[Hits]:
+    def range_search(self, store: Store, xq: np.ndarray, floor: float, effort: Effort, allowed: Filter) -> list[Hits]:
         """The rows whose greater-is-better scores are above `floor`. The queries have been checked."""
 
     def candidates(self, store: Store, q: np.ndarray, effort: Effort) -> np.ndarray:

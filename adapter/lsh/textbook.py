@@ -12,12 +12,12 @@ import numpy as np
 
 from adapter.arrays import extended
 from adapter.lsh.filters import allows_few
-from adapter.lsh.protocol import Effort, TableOptions
+from adapter.lsh.protocol import Effort, Filter, TableOptions
 from adapter.parts import Parts, require
 from adapter.vectors.exact import scorable
 from adapter.vectors.ranges import Hits, exact_hits
 from adapter.vectors.search import search_exactly
-from adapter.vectors.store import Store, live_flags, restricted, vectors
+from adapter.vectors.store import Store, live_flags, vectors
 
 DEFAULT_TABLES = 25
 _ROWS_A_BUCKET = 16
@@ -113,25 +113,23 @@ class TextbookTables:
         return np.flatnonzero(union & live_flags(store)).astype(np.int32)
 
     def search(
-        self, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort, allowed: np.ndarray | None
+        self, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort, allowed: Filter
     ) -> bool:
         """Rerank each query's candidates exactly."""
-        if allows_few(store, allowed, I.shape[1]):
-            return search_exactly(store, xq, D, I, allowed)
+        if allows_few(store, allowed.rows, I.shape[1]):
+            return search_exactly(store, xq, D, I, allowed.rows)
         if not scorable(xq):
             return False
-        store = restricted(store, allowed)
+        store = allowed.restrict(store)
         for query, q in enumerate(xq):
             search_exactly(store, q[None], D[query, None], I[query, None], self.candidates(store, q, effort))
         return True
 
-    def range_search(
-        self, store: Store, xq: np.ndarray, floor: float, effort: Effort, allowed: np.ndarray | None
-    ) -> list[Hits]:
+    def range_search(self, store: Store, xq: np.ndarray, floor: float, effort: Effort, allowed: Filter) -> list[Hits]:
         """Score each query's candidates exactly."""
-        if allows_few(store, allowed):
-            return exact_hits(store, xq, floor, allowed)
-        store, hits = restricted(store, allowed), []
+        if allows_few(store, allowed.rows):
+            return exact_hits(store, xq, floor, allowed.rows)
+        store, hits = allowed.restrict(store), []
         for query, q in enumerate(xq):
             hits += exact_hits(store, xq, floor, self.candidates(store, q, effort), np.array([query]))
         return hits

@@ -95,10 +95,8 @@ def _set_bits(rows: Ints, bitmap: Bytes) -> None:
         bitmap[np.uint32(row >> 3)] |= 1 << (row & 7)
 
 
-def restricted(store: Store, rows: np.ndarray | None) -> Store:
-    """The same vectors with only `rows` live, if any are given. It serves one filtered search."""
-    if rows is None:
-        return store
+def restricted(store: Store, rows: np.ndarray) -> Store:
+    """The same vectors with only `rows` live, for a filtered search."""
     _set_bits(rows, live := np.zeros(-(-len(store.data) // 8), np.uint8))
     return with_live(store, live, len(rows))
 

@@ -3,10 +3,11 @@
 A query is searched for ever longer answers until one has room to spare. One with too many hits is scanned exactly.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
+from adapter.compiler.jit import kernel
 from adapter.lsh.search.answering import GIVEN_UP
 from adapter.lsh.search.shortlist import LONGEST_ANSWER
 from adapter.vectors.metrics import flipped
@@ -17,6 +18,7 @@ _LENGTHS = (16, 48, 128, 384, 1024, LONGEST_ANSWER)  # of the answers
 _FULL = 0.75  # an answer with more than this share of hits may have left some out
 _SAMPLED = 256  # one row in so many is scored, to tell how long an answer a query with many hits needs
 _PLACES = 1 << 20  # in the answers held at once
+_DONE = -1  # in place of the length of answer that a query needs
 
 Answer = Callable[[np.ndarray, np.ndarray, np.ndarray], object]  # fills `D` and `I` for some queries
 Answerer = Callable[[int, float], Answer | None]  # for a length and a floor; None if an exact scan is quicker
@@ -32,35 +34,58 @@ def _expected_hits(
     return expected
 
 
-def _answers(
-    answer: Answer, store: Store, xq: np.ndarray, queries: np.ndarray, k: int, floor: float
-) -> Iterator[tuple[Hits, np.ndarray]]:
-    """The hits of those `queries` that have room to spare in an answer of length `k`, and the queries given up."""
-    for first in range(0, len(queries), _PLACES // k):
-        some = queries[first : first + _PLACES // k]
-        D, I = np.zeros((len(some), k), np.float32), np.empty((len(some), k), np.int64)
-        answer(xq.take(some, axis=0), D, I)
-        scores, given_up = flipped(store.metric, D), I[:, -1] == GIVEN_UP
-        hit = (scores > floor) & (I >= 0)
-        finished = ~(hit[:, int(_FULL * k)] | given_up)
-        hit &= finished[:, None]
-        yield (some[finished], hit.sum(axis=1)[finished], scores[hit], I[hit].astype(np.int32)), some[given_up]
+@kernel
+def _keep_hits(
+    queries: np.ndarray,
+    D: np.ndarray,
+    I: np.ndarray,
+    sign: float,
+    floor: float,
+    needed: np.ndarray,
+    counts: np.ndarray,
+    scores: np.ndarray,
+    rows: np.ndarray,
+) -> int:
+    """List the hits of the answers that have room to spare, and mark their queries in `needed`. Return how many."""
+    total, level = 0, np.float32(floor)
+    for at in range(len(queries)):
+        count = 0
+        while count < D.shape[1] and I[at, -1] != GIVEN_UP and I[at, count] >= 0 and sign * D[at, count] > level:
+            scores[total + count], rows[total + count], count = sign * D[at, count], I[at, count], count + 1
+        if I[at, -1] == GIVEN_UP:
+            needed[queries[at]] = np.inf
+        elif count <= _FULL * D.shape[1]:
+            needed[queries[at]] = _DONE
+        counts[at] = count if needed[queries[at]] == _DONE else 0
+        total += counts[at]
+    return total
+
+
+def _hits(
+    answer: Answer, store: Store, xq: np.ndarray, some: np.ndarray, k: int, floor: float, needed: np.ndarray
+) -> Hits:
+    """The hits of those queries among `some` that have room to spare in an answer of length `k`."""
+    D, I = np.empty((len(some), k), np.float32), np.empty((len(some), k), np.int64)
+    answer(xq.take(some, axis=0), D, I)
+    counts, scores, rows = np.empty(len(some), np.int64), np.empty(D.size, np.float32), np.empty(D.size, np.int32)
+    total = _keep_hits(some, D, I, flipped(store.metric, 1.0), floor, needed, counts, scores, rows)
+    return some, counts, scores[:total].copy(), rows[:total].copy()
 
 
 def fitted_hits(
     answerer: Answerer, store: Store, xq: np.ndarray, floor: float, allowed: np.ndarray | None
 ) -> list[Hits]:
     hits: list[Hits] = []
-    pending, expected = np.ones(len(xq), bool), np.zeros(len(xq))
+    pending, needed = np.arange(len(xq)), np.zeros(len(xq), np.float32)  # the length of answer that is expected to do
     for k in _LENGTHS:
         # With few hits, most lie at the floor itself, and the margins were not measured on such answers.
         if (answer := answerer(k, floor if k > _LENGTHS[0] else -np.inf)) is None:
             break
         if k == _LENGTHS[3]:
-            expected = np.maximum(expected, _expected_hits(store, xq, floor, allowed, pending.nonzero()[0]))
-        for some, given_up in _answers(answer, store, xq, (pending & (expected < k)).nonzero()[0], k, floor):
-            hits.append(some)
-            pending[some[0]], expected[given_up] = False, np.inf
-        if not pending.any():
+            needed += _expected_hits(store, xq, floor, allowed, pending)
+        queries = pending[needed[pending] < k] if hits else pending
+        for first in range(0, len(queries), _PLACES // k):
+            hits.append(_hits(answer, store, xq, queries[first : first + _PLACES // k], k, floor, needed))
+        if not len(pending := (needed != _DONE).nonzero()[0]):
             return hits
-    return hits + exact_hits(store, xq, floor, allowed, pending.nonzero()[0])
+    return hits + exact_hits(store, xq, floor, allowed, pending)

@@ -42,14 +42,14 @@ class Scratch(Record):
     signals: Signals
 
 
-def take_scratch(idle: list[Scratch], stages: Stages, most_rows: int) -> Scratch:
+def take_scratch(idle: list[Scratch], stages: Stages, most_rows: float) -> Scratch:
     """Scratch out of `idle`, which threads share, or else new scratch for up to `most_rows`."""
     try:
         return idle.pop()
     except IndexError:
         pass
     query, estimator = new_query(stages.projection), new_estimator(stages.projection)
-    shortlist = new_shortlist(most_rows, MOST_AT_ONCE)
+    shortlist = new_shortlist(int(most_rows) + 1, MOST_AT_ONCE)
     return Scratch(query, estimator, new_ranking(stages.hasher), new_scan(), shortlist, new_signals())
 
 
