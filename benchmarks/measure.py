@@ -8,7 +8,7 @@ from benchmarks.contenders.ours import Hyperplane, effort_asking
 from benchmarks.datasets import N_QUERIES, VectorSet
 from benchmarks.memory import resident_bytes
 from benchmarks.oracle import Oracle
-from benchmarks.timing import REPEATS, batch_microseconds, single_microseconds, timed, use_threads
+from benchmarks.timing import batch_microseconds, single_microseconds, timed, use_threads
 from benchmarks.tuning import Trial, Tuner
 
 K = 10
@@ -16,7 +16,6 @@ RECALL = 0.95
 BATCH, SINGLE, JOIN = "Batch, µs", "One at a time, µs", "Build and search all, s"
 GOALS = {BATCH: (K, RECALL), "Recall 0.99, µs": (K, 0.99), "k = 100, µs": (100, RECALL)}
 NO_CHANCE = 1.3  # a build that was this much slower than another while tuning is not timed again
-BUILD_SECONDS = 4.0  # builds repeat for this long, because the cost of fresh memory varies
 SCAN_QUERIES = 100  # an index that scans every row is timed one at a time on this many queries
 
 
@@ -89,27 +88,15 @@ def measure(kind: type[Contender], oracle: Oracle, plan: Plan) -> list[Row]:
 
 
 def _build(kind: type[Contender], oracle: Oracle, options: Options, plan: Plan) -> Build:
-    """Build up to the first answered query. Quick builds are repeated, and the best time kept."""
-    data = oracle.data
-
-    def build() -> Contender:
-        index = kind(data, plan.build_threads, **options)
-        index.k = K
-        index.configure(index.first_effort, K)
-        index.search_one(data.queries[:1])
-        return index
-
-    kind.warm_up(data, plan.build_threads, **options)
+    """Build up to the first answered query. Every contender is warmed up on a few rows, and then timed once."""
+    kind.warm_up(oracle.data, plan.build_threads, **options)
     use_threads(plan.build_threads)
     before = resident_bytes()
-    index, seconds = timed(build)
+    index, seconds = timed(lambda: kind.ready(oracle.data, plan.build_threads, **options))
     memory_bytes = resident_bytes() - before
-    runs = [seconds]
-    while len(runs) < REPEATS and sum(runs) < BUILD_SECONDS:
-        runs.append(timed(build)[1])
     index.threads = plan.threads
     use_threads(plan.threads)
-    return Build(Tuner(index, oracle), options, min(runs), memory_bytes)
+    return Build(Tuner(index, oracle), options, seconds, memory_bytes)
 
 
 def _time(title: str, first: Build, choices: Choices, plan: Plan) -> Row:

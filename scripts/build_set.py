@@ -4,6 +4,7 @@ A set that is searched by inner product is a float32 `.npy` array whose last 1,0
 is searched by L2 is an HDF5 file, as ann-benchmarks writes them.
 """
 
+import gzip
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -20,6 +21,7 @@ from adapter.models import named_projection
 
 N_QUERIES = 1_000
 DEBIAN_WORDNET = Path("/usr/share/wordnet")
+DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 CLIP = "ViT-B-32-quickgelu:openai"
 GPT2 = "distilbert/distilgpt2"
@@ -126,6 +128,15 @@ def sift_1m(source: Path, limit: int | None) -> np.ndarray:
     return np.vstack([rng.permutation(np.vstack(found))[: limit or 1_000_000], rng.permutation(queries)[:N_QUERIES]])
 
 
+def fashion_pixels(source: Path, limit: int | None) -> np.ndarray:
+    """Fashion-MNIST's training images, and test images as queries."""
+    stored, queries = (
+        np.frombuffer(gzip.decompress((source / f"{part}-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16)
+        for part in ("train", "t10k")
+    )
+    return np.vstack([stored.reshape(-1, 784)[:limit], queries.reshape(-1, 784)[:N_QUERIES]], dtype=np.float32)
+
+
 def _gpt2_states(source: Path, tokens: int) -> Iterator[tuple[Any, Any]]:
     """The model, and its hidden states for each run of WordNet's text, until it has read so many tokens."""
     import torch
@@ -170,6 +181,7 @@ SETS = {
     "clip_images": Recipe(clip_images, None),
     "word_vectors": Recipe(word_vectors, None),
     "sift_1m": Recipe(sift_1m, None, "L2"),
+    "fashion_pixels": Recipe(fashion_pixels, DEBIAN_FASHION, "L2"),
     "attention_keys": Recipe(attention_keys, DEBIAN_WORDNET, "inner product"),
     "gpt2_output": Recipe(gpt2_output, DEBIAN_WORDNET, "inner product"),
 }

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from importlib import import_module
-from typing import Any, ClassVar, TypeVar
+from dataclasses import replace
+from typing import Any, ClassVar, Self, TypeVar
 
 import faiss
 import numpy as np
@@ -12,6 +12,7 @@ from benchmarks.datasets import VectorSet
 
 T = TypeVar("T")
 Options = dict[str, Any]
+WARM_UP_ROWS = 8_192
 
 
 class Contender(ABC):
@@ -42,8 +43,17 @@ class Contender(ABC):
 
     @classmethod
     def warm_up(cls, data: VectorSet, threads: int, **options: Any) -> None:
-        """Do what a process does only once, so that it is not counted as part of a build."""
-        import_module(cls.module)
+        """Build and search a small index, so that what a process does only once is not counted as part of a build."""
+        small = replace(data, base=data.base[:WARM_UP_ROWS])
+        cls.ready(small, threads, **options | cls.builds(small)[0])
+
+    @classmethod
+    def ready(cls, data: VectorSet, threads: int, **options: Any) -> Self:
+        """Build, and answer one query, since some libraries put work off until then."""
+        index = cls(data, threads, **options)
+        index.configure(index.first_effort, 1)
+        index.search_one(data.queries[:1])
+        return index
 
     @abstractmethod
     def build(self, *args: Any, **options: Any) -> None:

@@ -1,6 +1,5 @@
 """Our indexes, tuned through `recall` alone."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import adapter
 from benchmarks.contenders.base import Contender
 from benchmarks.datasets import VectorSet
 
-WARM_UP_ROWS = 20_000  # enough to be hashed, so that every kernel is loaded
 EFFORT_SCALE = 50  # effort e asks for a recall of 1 - EFFORT_SCALE / (e + EFFORT_SCALE)
 
 
@@ -22,12 +20,6 @@ class Hyperplane(Contender):
     module = "adapter"
     first_effort = effort_asking(0.95)
     max_effort = effort_asking(0.9999)
-
-    @classmethod
-    def warm_up(cls, data: VectorSet, threads: int, **options: Any) -> None:
-        index = cls(replace(data, base=data.base[:WARM_UP_ROWS]), threads, **options)
-        index.search(data.queries)
-        index.search_one(data.queries[:1])
 
     def build(self, data: VectorSet, mask: Any = None, **options: Any) -> None:
         options = {"metric": data.metric, "recall": 0.95, **options}

@@ -83,7 +83,8 @@ def fitted_hits(
             break
         if k == _LENGTHS[3]:
             needed += _expected_hits(store, xq, floor, allowed, pending)
-        queries = pending[needed[pending] < k] if hits else pending
+        # The sample is rough, and after the longest answer comes a scan of every row.
+        queries = pending[needed[pending] < (k if k < LONGEST_ANSWER else 2 * k)] if hits else pending
         for first in range(0, len(queries), _PLACES // k):
             hits.append(_hits(answer, store, xq, queries[first : first + _PLACES // k], k, floor, needed))
         if not len(pending := (needed != _DONE).nonzero()[0]):
