@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 import adapter
-from benchmarks.contenders.ours import WARM_UP_ROWS
+from benchmarks.contenders.base import WARM_UP_ROWS
 from benchmarks.datasets import N_QUERIES, VectorSet
 from benchmarks.measure import RECALL, SCAN_QUERIES, K
 from benchmarks.memory import with_peak_bytes

@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_jitable, register_model, type_callable
 
 from adapter.compiler.jit import inline, intrinsic, keep_loops_as_written
 
@@ -367,3 +367,24 @@ def totals(_: Any, vectors: Any) -> Any:
         return _reduce_each(builder, cgutils.unpack_tuple(builder, args[0]), add)
 
     return Vector(vectors.dtype.element, vectors.count)(vectors), emit
+
+
+@inline
+def product(a: np.ndarray, b: np.ndarray) -> float:
+    """The inner product of two float32 arrays of one length."""
+    sums = splat(F32, 0)
+    for at in range(0, len(a), LANES):
+        sums = fma(load_some(F32, a, at, len(a) - at), load_some(F32, b, at, len(a) - at), sums)
+    return np.float64(total(sums))
+
+
+@inline
+def four_bytes(values: np.ndarray, at: int) -> Any:
+    """`values[at : at + 4]` in every lane."""
+    return reinterpret(U8, splat(I32, read(np.int32, values, at)))
+
+
+@register_jitable
+def line_aligned(memory: np.ndarray) -> np.ndarray:
+    """`memory` from the first cache line that starts in it. Unlike an `inline`, this keeps it alive."""
+    return memory[-np.int64(memory.ctypes.data) % LINE // memory.itemsize :]

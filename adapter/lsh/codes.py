@@ -22,13 +22,13 @@ from adapter.compiler.simd import (
     U16,
     convert,
     fma,
+    four_bytes,
     largest,
     load,
     magnitude,
     maximum,
     minimum,
     prefetch,
-    read,
     reinterpret,
     save,
     splat,
@@ -127,12 +127,6 @@ def low_nibbles(codes: Any) -> Any:
 @inline
 def high_nibbles(codes: Any) -> Any:
     return reinterpret(U8, reinterpret(U16, codes) >> 4) & 15
-
-
-@inline
-def four_bytes(point: np.ndarray, at: int) -> Any:
-    """`point[at : at + 4]` in every lane."""
-    return reinterpret(U8, splat(I32, read(np.int32, point, at)))
 
 
 @inline

@@ -18,16 +18,16 @@ from adapter.compiler.simd import (
     LANES,
     LINE,
     bits,
-    fma,
     lane_numbers,
+    line_aligned,
     load,
     load_first,
     load_some,
     lowest_bit,
     prefetch,
+    product,
     save,
     splat,
-    total,
     totals,
 )
 from adapter.limits import MAX_LENGTH
@@ -58,9 +58,9 @@ def _four_values(data: np.ndarray, rows: Any, column: int, count: int, codec: Co
 @inline
 def four_from(rows: np.ndarray, at: int, n: int) -> Any:
     """`rows[at : at + 4]`, the last repeated past `n`."""
-    at, last = np.uint32(at), np.uint32(n - 1)  # an unsigned index saves the check for a negative one
-    one, two, three = np.uint32(at + 1), np.uint32(at + 2), np.uint32(at + 3)
-    return rows[min(at, last)], rows[min(one, last)], rows[min(two, last)], rows[min(three, last)]
+    u32, last = np.uint32, n - 1  # an unsigned index saves the check for a negative one
+    a, b = rows[u32(min(at, last))], rows[u32(min(at + 1, last))]
+    return a, b, rows[u32(min(at + 2, last))], rows[u32(min(at + 3, last))]
 
 
 @inline
@@ -170,16 +170,7 @@ def scorable(x: FloatRows) -> bool:
 
 @inline
 def is_scorable(x: np.ndarray) -> bool:
-    return squared_length(x) <= MAX_SQUARED_LENGTH
-
-
-@inline
-def squared_length(x: np.ndarray) -> float:
-    sums = splat(F32, 0)
-    for column in range(0, len(x), LANES):
-        some = load_some(F32, x, column, len(x) - column)
-        sums = fma(some, some, sums)
-    return total(sums)
+    return product(x, x) <= MAX_SQUARED_LENGTH
 
 
 @inline
@@ -204,7 +195,7 @@ def offer_scores(ranking: np.ndarray, k: int, scores: np.ndarray, rows: np.ndarr
 
 
 @inline
-def _next_live(store: Store, only: np.ndarray, at: int, end: int, rows: np.ndarray) -> tuple[int, int]:
+def next_live(store: Store, only: np.ndarray, at: int, end: int, rows: np.ndarray) -> tuple[int, int]:
     """Fill `rows` with live rows from `at` to `end`, of `only` if it has any. Return their count and the next `at`."""
     count = 0
     if not (len(only) or len(store.live)):
@@ -225,7 +216,7 @@ def _copy(source: np.ndarray, target: np.ndarray, scale: float) -> None:
 
 
 @inline
-def _resume(store: Store, ranking: np.ndarray, scores: np.ndarray, rows: np.ndarray) -> None:
+def resume(store: Store, ranking: np.ndarray, scores: np.ndarray, rows: np.ndarray) -> None:
     """The inverse of `report`, into a ranking that has been cleared."""
     for place in range(len(rows)):
         if rows[place] >= 0:
@@ -256,8 +247,7 @@ def scan_span(address: int, only: Ints, start: int, stop: int, xq: FloatRows, D:
     group = min(len(xq), -(-len(xq) // (4 * n_groups)) * 4)  # even groups, since each reads all the rows
     buffer_rows = group + 8 if group >= 3 else 0
     memory = np.zeros(buffer_rows * width + LANES, np.float32)
-    skip = -np.int64(memory.ctypes.data) % LINE // 4
-    buffer = memory[skip : skip + buffer_rows * width].reshape(buffer_rows, width)
+    buffer = line_aligned(memory)[: buffer_rows * width].reshape(buffer_rows, width)
     scores = np.empty((group + 4, _BLOCK + LANES), np.float32)
     rankings = np.empty((group, k + SPARE), np.int64)
     rows = np.empty(_BLOCK, np.int32)
@@ -266,12 +256,12 @@ def scan_span(address: int, only: Ints, start: int, stop: int, xq: FloatRows, D:
         for query in range(len(some)):
             clear(rankings[query], k)
             if start:
-                _resume(store, rankings[query], D[first + query], I[first + query])
+                resume(store, rankings[query], D[first + query], I[first + query])
             for column in range(0, store.d if buffer_rows else 0, LANES):
                 save(buffer, (4 + query, column), load_some(F32, some, (query, column), store.d - column))
         count, at, done = _BLOCK, start, start
         while count == _BLOCK:
-            count, at = _next_live(store, only, at, stop, rows)
+            count, at = next_live(store, only, at, stop, rows)
             _score_block(store, some, buffer, rows[:count], scores)
             for query in range(len(some)):
                 if k:
@@ -289,7 +279,7 @@ def normalise(x: FloatRows, out: FloatRows) -> None:
     """Scale each row to unit length. Zero rows stay zero, and rows that cannot be scored stay so."""
     for row in range(len(x)):
         source, target = x[row], out[row]
-        squared = np.float64(squared_length(source))
+        squared = product(source, source)
         if squared < 1e-30:  # float32 has lost the small squares
             squared = 0.0
             for value in source:

@@ -8,11 +8,13 @@ from adapter.compiler.simd import LANES
 from adapter.vectors import exact
 from adapter.vectors.blocks import in_blocks, is_brief
 from adapter.vectors.metrics import flipped, padding
+from adapter.vectors.screen import WORTH_PASSING, screen_span
 from adapter.vectors.store import Store, live_rows
 
 ALL_ROWS = np.zeros(0, np.int32)  # `exact.scan` takes an empty list of rows to mean all of them
 _LONGEST_RANKING = 128  # for more neighbours than this, selecting from all the scores is quicker
 _SCORES = 1 << 23  # held at once, where all are needed
+_FEWEST_SCREENED = 64  # queries. With fewer, rounding the rows costs more than the screen saves.
 
 
 def _all_scores(store: Store, xq: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -27,15 +29,25 @@ def _all_scores(store: Store, xq: np.ndarray, rows: np.ndarray) -> Iterator[tupl
 
 def _scan(store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, rows: np.ndarray) -> bool:
     n_rows = len(rows) or len(store.data)
-    if is_brief(len(xq), n_rows, store.d):
+    if is_brief(len(xq), n_rows, store.d) or not n_rows:
         return exact.scan_span(store.address, rows, 0, n_rows, xq, D, I)
-    scorable: list[bool] = []
+    if not exact.scorable(xq):
+        return False
+    # Of the first `n` rows, about `k / n` beat the `k`th best so far, and a few times as many pass the screen.
+    first_screened = int(4 * I.shape[1] / WORTH_PASSING) if I.shape[1] and store.d > LANES else n_rows
+    next_tries: dict[int, int] = {}  # for each group of queries that the screen has failed, where to try it again
 
     def block(some: slice, start: int, stop: int) -> None:
-        scorable.append(exact.scan_span(store.address, rows, start, stop, xq[some], D[some], I[some]))
+        arrays = xq[some], D[some], I[some]
+        while start < stop:
+            plain_until = next_tries.get(some.start, first_screened) if len(arrays[0]) >= _FEWEST_SCREENED else stop
+            if start < plain_until:
+                exact.scan_span(store.address, rows, start, start := min(plain_until, stop), *arrays)
+            elif (start := screen_span(store, rows, start, stop, *arrays)) < stop:
+                next_tries[some.start] = 4 * start
 
     in_blocks(block, len(xq), n_rows, store.d)
-    return all(scorable)
+    return True
 
 
 def search_exactly(store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, rows: np.ndarray | None = None) -> bool:

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from adapter.compiler.isa import add_quarters, append, dot_bytes, look_up, widen_halves
+from adapter.compiler.isa import add_quarters, append, dot_bytes, dot_nibbles, look_up, widen_halves
 from adapter.compiler.simd import F32, I32, U8, U16, U16X16, load, save
 
 
@@ -16,6 +16,12 @@ def looked_up(tables, nibbles, out):
 @numba.njit
 def add_products(sums, small, signed):
     save(sums, 0, dot_bytes(load(I32, sums, 0), load(U8, small, 0), load(U8, signed, 0)))
+
+
+@numba.njit
+def add_nibble_products(sums, nibbles, signed):
+    low, high = load(U8, nibbles, 0), load(U8, nibbles, 64)
+    save(sums, 0, dot_nibbles(load(I32, sums, 0), low, load(U8, signed, 0), high, load(U8, signed, 64)))
 
 
 @numba.njit
@@ -50,6 +56,16 @@ def test_byte_products_do_not_saturate(extreme):
         small[:], signed[:] = 127, extreme
     add_products(sums := np.arange(16, dtype=np.int32), small, signed)
     np.testing.assert_array_equal(sums, np.arange(16) + (small.astype(int) * signed).reshape(16, 4).sum(1))
+
+
+@pytest.mark.parametrize("extreme", [None, -128, 127])
+def test_products_of_nibbles_do_not_overflow(extreme):
+    rng = np.random.default_rng(0)
+    nibbles, signed = rng.integers(16, size=128, dtype=np.uint8), rng.integers(-128, 128, 128, np.int8)
+    if extreme:
+        nibbles[:], signed[:] = 15, extreme
+    add_nibble_products(sums := np.arange(16, dtype=np.int32), nibbles, signed)
+    np.testing.assert_array_equal(sums, np.arange(16) + (nibbles.astype(int) * signed).reshape(2, 16, 4).sum((0, 2)))
 
 
 def test_quarters_add_up_and_interleave():

@@ -3,7 +3,7 @@ import pytest
 
 from adapter.lsh.hashing.centroids import CENTROID_NORMS, RADII, field_view
 from adapter.lsh.hashing.fitting import fit_hasher
-from adapter.lsh.hashing.rows import find_buckets
+from adapter.lsh.hashing.rows import find_buckets, hashed
 from adapter.lsh.projection.fitting import fit_projection
 from adapter.lsh.projection.rows import project_rows
 from adapter.lsh.protocol import TableOptions
@@ -25,6 +25,16 @@ def test_hashing_a_fitted_row_again_gives_its_bucket_in_every_table(n_tables):
     assert (np.searchsorted(hasher.table_starts, buckets // 16, "right") - 1 == np.arange(n_tables)).all()
     assert (distances <= field_view(hasher.centroids, RADII).ravel()[buckets]).all()
     assert np.median(distances) < np.median(field_view(hasher.centroids, CENTROID_NORMS).ravel()[buckets])
+
+
+def test_a_row_is_filed_in_a_group_that_its_leaf_lists():
+    store, rng = as_store(embeddings(90_000), Metric.L2), np.random.default_rng(0)
+    projection = fit_projection(store, kept := np.arange(store.d), rng)
+    points, options = project_rows(projection, store), TableOptions("fitted", 1, None, 0, kept)
+    hasher, buckets, _ = fit_hasher(points, projection, np.arange(100), options, rng)
+    listed = hasher.near_groups[hashed(hasher.trees, 0, points)]
+    assert listed.shape[1] < len(hasher.group_starts) - 1
+    assert (listed == np.searchsorted(hasher.group_starts, buckets // 16, "right") - 1).any(axis=1).all()
 
 
 def test_a_counting_sort_is_numpys_stable_sort():

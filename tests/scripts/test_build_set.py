@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import pytest
 
@@ -53,3 +55,11 @@ def test_token_queries_come_from_texts_that_are_not_stored(wordnet, monkeypatch)
 def test_a_folder_without_wordnet_is_named(tmp_path):
     with pytest.raises(ValueError, match=r"data\.noun is missing"):
         build_set.read_wordnet(tmp_path)
+
+
+def test_pixel_queries_are_test_images(tmp_path, monkeypatch):
+    monkeypatch.setattr(build_set, "N_QUERIES", 2)
+    for part, value in ("train", 200), ("t10k", 7):
+        (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16) + bytes([value]) * 784 * 5))
+    rows = build_set.build("fashion_pixels", tmp_path, 3)
+    assert rows.dtype == np.float32 and rows.tolist() == [[200] * 784] * 3 + [[7] * 784] * 2

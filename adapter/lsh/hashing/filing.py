@@ -153,9 +153,7 @@ def file_points(address: int, points: Int8Rows, scalars: FloatRows, order: Ints,
 
 
 @kernel
-def refile_points(
-    address: int, points: np.ndarray, scalars: np.ndarray, order: np.ndarray, near: np.ndarray, labels: np.ndarray
-) -> None:
+def refile_points(address: int, points: Int8Rows, scalars: FloatRows, order: Ints, near: IntRows, labels: Ints) -> None:
     """A step of k-means: change the label of each row in `order` to its nearest bucket in the groups `near[label]`."""
     hasher = view(Hasher, address)
     listed, spare = np.empty(most_listed(hasher), np.int32), np.empty(LANES * most_listed(hasher), np.float32)

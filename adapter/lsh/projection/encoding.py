@@ -4,7 +4,7 @@ import numpy as np
 
 from adapter.compiler.jit import kernel
 from adapter.compiler.record import ByteRows, FloatRows, Int8Rows, view
-from adapter.compiler.simd import LANES
+from adapter.compiler.simd import LANES, line_aligned
 from adapter.lsh.codes import padded
 from adapter.lsh.projection.points import BIAS, SQUARE, Projection, project
 from adapter.lsh.projection.refine_codes import write_code
@@ -18,7 +18,7 @@ def encode_rows(
     projection, store = view(Projection, address), view(Store, store_address)
     size = padded(projection.size)
     memory = np.empty(4 * size + LANES, np.float32)
-    spare = memory[-np.int64(memory.ctypes.data) % 64 // 4 :][: 4 * size].reshape(4, size)
+    spare = line_aligned(memory)[: 4 * size].reshape(4, size)
     whole, nibbles = np.zeros(size, np.int8), np.empty(size, np.uint8)
     for at in range(len(points)):
         decode(store, first + at, spare[3])

@@ -5,7 +5,7 @@ import numpy as np
 from adapter.arrays import zeroed
 from adapter.compiler.jit import inline, step
 from adapter.compiler.record import FloatRows, Floats, Int8Rows, Int8s, Record
-from adapter.compiler.simd import F32, LANES, fma, load_some, splat, total
+from adapter.compiler.simd import product
 from adapter.lsh.codes import padded, to_bytes
 from adapter.lsh.projection.points import (
     HIDDEN_NORM,
@@ -68,14 +68,6 @@ def as_estimate(query: Query, score: float) -> float:
 
 
 @inline
-def _product(a: np.ndarray, b: np.ndarray) -> float:
-    sums = splat(F32, 0)
-    for at in range(0, len(a), LANES):
-        sums = fma(load_some(F32, a, at, len(a) - at), load_some(F32, b, at, len(a) - at), sums)
-    return np.float64(total(sums))
-
-
-@inline
 def project_as_row(projection: Projection, query: Query, q: np.ndarray, along: float) -> None:
     """With `along` = 1, give `q` the point and scalars that it would have as a stored row."""
     whole = project(projection, q, along, query.spare, query.whole, query.point, query.scalars)
@@ -89,7 +81,7 @@ def finish_query(projection: Projection, query: Query, q: np.ndarray, row_norm: 
     `row_norm` is the norm of a typical row's point.
     """
     scalars, distance = query.scalars, -2.0 * query.scalars[SQUARE]
-    centre, along = _product(projection.centre, projection.axis), _product(q, projection.axis)
+    centre, along = product(projection.centre, projection.axis), product(q, projection.axis)
     query.exact_start, weight = distance if projection.l2 else -along * centre, centre
     # A query with a bias like a row's stays where it is, near its neighbours' points. But by inner product, a short
     # one would then be largely the negated centre.

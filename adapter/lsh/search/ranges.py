@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from adapter.compiler.jit import kernel
+from adapter.compiler.record import FloatRows, Floats, Ints, LongRows, Longs
 from adapter.lsh.search.answering import GIVEN_UP
 from adapter.lsh.search.shortlist import LONGEST_ANSWER
 from adapter.vectors.metrics import flipped
@@ -36,15 +37,15 @@ def _expected_hits(
 
 @kernel
 def _keep_hits(
-    queries: np.ndarray,
-    D: np.ndarray,
-    I: np.ndarray,
+    queries: Longs,
+    D: FloatRows,
+    I: LongRows,
     sign: float,
     floor: float,
-    needed: np.ndarray,
-    counts: np.ndarray,
-    scores: np.ndarray,
-    rows: np.ndarray,
+    needed: Floats,
+    counts: Longs,
+    scores: Floats,
+    rows: Ints,
 ) -> int:
     """List the hits of the answers that have room to spare, and mark their queries in `needed`. Return how many."""
     total, level = 0, np.float32(floor)

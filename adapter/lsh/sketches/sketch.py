@@ -31,6 +31,7 @@ from adapter.compiler.simd import (
     bits,
     convert,
     fma,
+    four_bytes,
     largest,
     load,
     magnitude,
@@ -42,7 +43,7 @@ from adapter.compiler.simd import (
     total,
     where,
 )
-from adapter.lsh.codes import four_bytes, high_nibbles, low_nibbles, signed_values
+from adapter.lsh.codes import high_nibbles, low_nibbles, signed_values
 from adapter.lsh.hashing.centroids import CENTROID_NORMS, MEAN_BIASES, MEAN_SQUARES, centroid_field
 from adapter.lsh.projection.points import BIAS, HIDDEN_NORM, NORM, SCALE, SQUARE, Projection, hidden_spread
 
