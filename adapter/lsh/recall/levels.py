@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adapter.lsh.recall.notes import Notes
-from adapter.lsh.recall.queries import ROWS
+from adapter.lsh.recall.queries import OUTLYING, ROWS
 from adapter.lsh.recall.rehearsal import PROBING_WORK, REFINING_WORK
 from adapter.lsh.search import plan
 from adapter.lsh.search.plan import DECAY, GROWTH, LEAST_SLOPE, WIDEST_MARGIN, usualness
@@ -24,6 +24,7 @@ _ERRORS = 1.5  # standard errors by which each kind of query must keep the promi
 _SKETCH_SHARES = 0.1, 0.5  # the least and the most of the rows' misses that the sketches may make,
 _MOST_OF_ANY_KIND = 2 / 3  # and the most of any other kind's, standard errors included
 _RESERVE = 0.2  # of the promised misses is kept back, because real queries are of no rehearsed kind
+_BEYOND_THE_RULE = 0.5  # the usual stop may be this much higher than the rule predicts, where the losses allow it
 _HARDER = 1 / 3  # this share of the held rows, the hardest, must keep the promise by themselves
 
 
@@ -103,12 +104,25 @@ def _raised(kinds: np.ndarray, found: np.ndarray, base: float, shares: np.ndarra
     return max(_highest_level(kinds, base + (found - base) / np.maximum(shares, 1e-6), *bound), base)
 
 
+def _are_mostly(kinds: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    return np.bincount(kinds, shares[:, 0]) > np.bincount(kinds) / 2
+
+
+def _usual_bound(replay: _Replay, miss: float) -> tuple[np.ndarray, np.ndarray]:
+    """What each kind may miss at the usual stop, and the standard errors that count against it."""
+    errors = np.where(_are_mostly(replay.kinds, replay.usual), 1, -1)  # a kind that passes for rows relies on this stop
+    allowed = np.full(len(errors), _promised_miss(miss))
+    allowed[ROWS], errors[ROWS] = miss, 0  # the held rows are many, and aim at the recall itself
+    errors[[OUTLYING, -1]] = -1  # the outlying and the harder rows are only a part of those
+    return allowed, errors
+
+
 def _levels_for(replay: _Replay, k: int, miss: float) -> tuple[float, ...]:
     kinds, stops, losses = replay.kinds, replay.stops[:, :, :k], replay.losses[:, :, :k]
     is_rows, as_predicted = np.arange(kinds.max() + 1) == ROWS, np.log(miss)
     aim = _aim(miss)
     # A raised level is for some kinds. Few queries of the others share in it, so they get the benefit of the doubt.
-    is_remote = np.bincount(kinds, replay.remote[:, 0]) > np.bincount(kinds) / 2
+    is_remote = _are_mostly(kinds, replay.remote)
     # Halving its misses costs either stage about the same factor, so the best shares are those of their work.
     probing, refining = _work(replay, as_predicted)
     share = np.clip(refining / (probing + refining), *_SKETCH_SHARES)
@@ -122,9 +136,8 @@ def _levels_for(replay: _Replay, k: int, miss: float) -> tuple[float, ...]:
     found = np.where(losses >= loss + replay.remote * (remote_loss - loss), stops, -np.inf).max(axis=0)
     stop = min(_highest_level(kinds, found, aim, _ERRORS), as_predicted)
     remote = min(_raised(kinds, found, stop, replay.remote, _promised_miss(miss), _ERRORS * is_remote), as_predicted)
-    # The held rows are many, and aim at the recall itself.
-    found, bound = found - replay.remote * (remote - stop), (np.where(is_rows, miss, _promised_miss(miss)), is_rows - 1)
-    usual = min(_raised(kinds, found, stop, replay.usual, *bound), as_predicted + 1)
+    found -= replay.remote * (remote - stop)
+    usual = min(_raised(kinds, found, stop, replay.usual, *_usual_bound(replay, miss)), as_predicted + _BEYOND_THE_RULE)
     return loss, remote_loss, stop, remote, usual, sum(_work(replay, usual))
 
 

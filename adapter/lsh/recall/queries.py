@@ -13,7 +13,7 @@ HELD_ROWS = 384  # they measure a recall of 0.95 to within about 0.004
 _OF_EACH_KIND = 64
 _POOL = 1024  # rows that the other kinds are made from
 _OTHERS = 16  # rows that stand for a bucket
-ROWS = 0  # the kind that is like the stored rows
+ROWS, OUTLYING = range(2)  # the kinds that are stored rows: typical ones, and those far from their centroids
 
 
 class Queries(NamedTuple):

@@ -13,7 +13,7 @@ _STEPS = 12  # of Newton's method
 _PENALTY = 0.1  # on a weight's distance from its prior, in queries' worth of evidence
 _RELEVANT = 0.1  # rounds that miss much more than this share are never the last, and weigh less
 _MARGINS = np.arange(0.5, 3, 0.5)  # at which the sketches' losses are fitted
-_USUAL_SHARE = 0.95  # of the held rows count as wholly usual
+_USUAL_SHARE = 0.9  # of the held rows count as wholly usual
 _REMOTE = 0.375, 0.25  # a query becomes remote between these shares of a typical row's closeness
 # The rule for misses leaves these out. The leaders' closeness serves as well, and stays true behind a filter.
 _UNFILTERED = [signals.CLOSENESS, signals.HIDDEN_CLOSENESS]
