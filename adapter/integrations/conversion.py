@@ -9,7 +9,7 @@ from adapter.index.base import Index
 from adapter.index.foreign import faiss_contents, is_faiss_index, only_normalizes, transforms
 from adapter.index.hyperplane import IndexHyperplaneLSH
 from adapter.index.masked import IndexMaskedLSH
-from adapter.integrations.patching import is_patched
+from adapter.integrations.hooks import patches
 from adapter.mask import DimensionMask
 from adapter.vectors.metrics import METRIC_L2
 
@@ -24,7 +24,7 @@ def _converted(index: Any, ids: np.ndarray | None, mask: DimensionMask | None, o
     index = faiss.downcast_index(index)
     if isinstance(index, faiss.IndexIDMap):
         inner = _converted(index.index, faiss.vector_to_array(index.id_map), mask, options)
-        return CLASSES[type(index).__name__].around(inner, {}) if is_patched() else inner
+        return CLASSES[type(index).__name__].around(inner, {}) if patches else inner
     if isinstance(index, faiss.IndexPreTransform):
         if only_normalizes(index):
             return _converted(index.index, ids, mask, {"normalize": True, **options})

@@ -1,24 +1,20 @@
 """`patch_faiss`: let FAISS's own functions and wrappers take our indexes."""
 
-import functools
 import io
 import os
 import re
 import sys
-import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from adapter.index.base import Index
 from adapter.integrations import index_io
+from adapter.integrations.hooks import Hook, Patch, function_hooks
 from adapter.threads import MAX_THREADS, set_num_threads
 
-_lock = threading.Lock()
-_patches: set["Patch"] = set()
-_originals: list[tuple[Any, str, Any]] = []
 _START = 4  # bytes that tell the formats apart
 _UNKNOWN_START = re.compile(r"Index type 0x([0-9a-f]{8})")  # how FAISS reports those bytes
 
@@ -110,32 +106,14 @@ def _construct(original: Callable[..., Any], self: Any, *arguments: Any) -> None
     return self.__init__(*arguments)
 
 
-def _replace(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    _originals.append((owner, name, original := getattr(owner, name)))
-    setattr(
-        owner, name, functools.wraps(original)(lambda *arguments, **named: replacement(original, *arguments, **named))
-    )
+def accepting_hooks() -> list[Hook]:
+    """The hooks that let FAISS take our indexes. `serialize_index` and its inverse call the first two."""
+    import faiss
 
+    from adapter.integrations.wrappers import CLASSES
 
-class Patch:
-    """FAISS stays patched until every `Patch` is undone."""
-
-    def undo(self) -> None:
-        """End this patch. Indexes that were wrapped meanwhile keep working."""
-        with _lock:
-            _patches.discard(self)
-            while _originals and not _patches:
-                setattr(*_originals.pop())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.undo()
-
-
-def is_patched() -> bool:
-    return bool(_patches)
+    functions = function_hooks(_write_index, _read_index, _clone_index, _downcast_index, _omp_set_num_threads)
+    return [*functions, *(Hook(getattr(faiss, name), "__init__", _construct) for name in CLASSES)]
 
 
 def patch_faiss() -> Patch:
@@ -145,15 +123,4 @@ def patch_faiss() -> Patch:
     `downcast_index`, `IndexIDMap`, `IndexIDMap2` and `IndexPreTransform`. Real indexes are as before.
     `omp_set_num_threads` also sets our number of threads.
     """
-    import faiss
-
-    from adapter.integrations.wrappers import CLASSES
-
-    with _lock:
-        if not _patches:
-            for function in _write_index, _read_index, _clone_index, _downcast_index, _omp_set_num_threads:
-                _replace(faiss, function.__name__[1:], function)  # serialize_index calls these
-            for name in CLASSES:
-                _replace(getattr(faiss, name), "__init__", _construct)
-        _patches.add(patch := Patch())
-    return patch
+    return Patch(accepting_hooks())

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import adapter
-from adapter.integrations import patching
+from adapter.integrations import hooks
 from tests.index.support import HASHED, ROOT, D, in_child, vectors
 
 VECTORS, TEXTS = vectors(HASHED), [f"text {row}" for row in range(HASHED)]
@@ -65,7 +65,7 @@ CLIENTS = {
 def _unpatch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
-    for patch in list(patching._patches):
+    for patch in list(hooks.patches):
         patch.undo()
 
 

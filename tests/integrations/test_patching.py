@@ -1,5 +1,6 @@
 import io
 import pickle
+import sys
 
 import faiss
 import numpy as np
@@ -98,6 +99,13 @@ def test_the_number_of_threads_follows_that_of_faiss_while_it_is_patched():
         adapter.set_num_threads(ours)
 
 
+def test_a_function_that_was_imported_earlier_is_patched_too():
+    from faiss import clone_index
+
+    with adapter.patch_faiss():
+        assert clone_index(filled(plain(), XB[:3])).ntotal == 3
+
+
 def test_indexes_of_both_kinds_share_a_stream():
     with adapter.patch_faiss():
         writer = faiss.PyCallbackIOWriter((file := io.BytesIO()).write)
@@ -109,7 +117,8 @@ def test_indexes_of_both_kinds_share_a_stream():
 
 def test_faiss_is_restored_when_the_last_patch_ends():
     def snapshot():
-        return [*vars(faiss).values(), faiss.IndexIDMap.__init__, faiss.IndexPreTransform.__init__]
+        extension = sys.modules[faiss.Index.__swig_destroy__.__module__]
+        return [*vars(extension).values(), faiss.IndexIDMap.__init__, faiss.IndexPreTransform.__init__]
 
     before, first = snapshot(), adapter.patch_faiss()
     with pytest.raises(KeyError), adapter.patch_faiss():
