@@ -105,12 +105,17 @@ def _picked_rows(store: Store, row_ids: Positions | Labels, selector: Any) -> np
     return _batches.get(selector, version, lambda: _batch_rows(store, row_ids, selector))
 
 
-def selected_ids(selector: Any, ids: np.ndarray) -> np.ndarray:
-    """Those of `ids` that a filter picks, in their order. No vectors are needed."""
+def selected_places(selector: Any, ids: np.ndarray) -> np.ndarray:
+    """The places in `ids` of those that a filter picks, ascending. No vectors are needed."""
     if not len(ids):
-        return ids
+        return np.zeros(0, np.int32)
     store = store_of(np.zeros((len(ids), 0), np.uint8), 0, Codec.float32, Metric.L2)
-    return ids[_picked_rows(store, Labels(ids.copy()), selector)]
+    return _picked_rows(store, Labels(ids.copy()), selector)
+
+
+def selected_ids(selector: Any, ids: np.ndarray) -> np.ndarray:
+    """Those of `ids` that a filter picks, in their order."""
+    return ids[selected_places(selector, ids)]
 
 
 def _flags(store: Store, row_ids: Positions | Labels, selector: Any) -> np.ndarray:
@@ -131,13 +136,20 @@ def _operand(selector: Any, name: str) -> Any:
     return next((s for s in (given if isinstance(given, tuple) else [given]) if s.this == operand.this), operand)
 
 
+def _holder() -> Any:
+    """A FAISS index of single numbers. It is never searched, and `replace_faiss` leaves this metric alone."""
+    import faiss
+
+    return faiss.IndexFlat(1, faiss.METRIC_L1)
+
+
 def _by_place(store: Store, row_ids: Positions | Labels, selector: Any) -> Any:
     """A selector that takes a place among the live rows, in place of an id."""
     import faiss
 
     if not isinstance(row_ids, Labels):
         return selector
-    holder = faiss.IndexIDMap(faiss.IndexFlatL2(1))
+    holder = faiss.IndexIDMap(_holder())
     faiss.copy_array_to_vector(row_ids.ids[live_flags(store)] if len(store.live) else row_ids.ids, holder.id_map)
     return faiss.IDSelectorTranslated(holder, selector)  # type: ignore[arg-type]
 
@@ -146,7 +158,7 @@ def _asked_rows(store: Store, row_ids: Positions | Labels, selector: Any) -> np.
     """Have FAISS call any selector for every id, by removing the others from an index of row numbers."""
     import faiss
 
-    holder = faiss.IndexFlatL2(1)
+    holder = _holder()
     holder.add(live_rows(store).view(np.float32)[:, None])
     holder.remove_ids(faiss.IDSelectorNot(_by_place(store, row_ids, selector)))
     return faiss.vector_to_array(holder.codes).view(np.int32)
