@@ -54,6 +54,11 @@ def fresh_state(store: Store, ids: np.ndarray | None, options: TableOptions) -> 
     return State(store, _row_ids(store, ids), options, KINDS[options.planes].build(store, options))
 
 
+def unhashed_state(store: Store, ids: np.ndarray | None, options: TableOptions) -> State:
+    """A state that every search scans exactly."""
+    return State(store, _row_ids(store, ids), options, NoTables(0))
+
+
 def loaded_state(saved: SavedIndex, options: TableOptions) -> State:
     """The state that a file holds. Tables of another version are built again."""
     kind = KINDS[options.planes]
