@@ -3,7 +3,7 @@
 from adapter.auditing import AuditReport, audit
 from adapter.index.hyperplane import IndexHyperplaneLSH
 from adapter.index.masked import IndexMaskedLSH
-from adapter.integrations import from_faiss, patch_faiss, to_faiss
+from adapter.integrations import from_faiss, patch_faiss, replace_faiss, to_faiss
 from adapter.integrations.index_io import clone_index, read_index, write_index
 from adapter.mask import DimensionMask
 from adapter.storage.index_files import IndexFileError
@@ -25,6 +25,7 @@ __all__ = [
     "get_num_threads",
     "patch_faiss",
     "read_index",
+    "replace_faiss",
     "set_num_threads",
     "to_faiss",
     "write_index",

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from adapter import __version__
-from adapter.cli import audit, compile, demo, evaluate, index, mask, search
+from adapter.cli import audit, compile, demo, evaluate, index, mask, run, search
 from adapter.cli.common import printable, say
 
 EXTRAS = {"faiss": "faiss", "matplotlib": "plot"}  # other modules are in `models`
@@ -19,6 +19,7 @@ app = typer.Typer(help="Fast embedding search at the recall you ask for.", add_c
 for command in demo.demo, mask.mask, index.index, search.search, search.info, audit.audit, evaluate.evaluate:
     app.command()(command)
 app.command()(compile.compile)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
 
 
 def _print_version(asked: bool) -> None:
@@ -37,13 +38,13 @@ def _options(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A mistake is one line, unless LSH_ADAPTER_DEBUG is set."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() and arguments[0] != "run":
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logging.disable(logging.ERROR)  # the model libraries log what they then raise, and much else
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: say(f"warning: {printable(str(message))}")
-            return app(arguments, prog_name="lsh-adapter", standalone_mode=False) or 0
+            result = app(arguments, prog_name="lsh-adapter", standalone_mode=False)
     except Exception as error:
         if os.environ.get("LSH_ADAPTER_DEBUG"):
             raise
@@ -51,6 +52,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return getattr(error, "exit_code", 1)
     finally:
         logging.disable(logging.NOTSET)
+    if callable(result):  # the user's own program, whose logs, warnings and tracebacks must stay as they are
+        result = result()
+    return result or 0
 
 
 def _describe(error: Exception) -> str:

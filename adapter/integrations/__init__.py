@@ -2,5 +2,6 @@
 
 from adapter.integrations.conversion import from_faiss, to_faiss
 from adapter.integrations.patching import patch_faiss
+from adapter.integrations.replacement import replace_faiss
 
-__all__ = ["from_faiss", "patch_faiss", "to_faiss"]
+__all__ = ["from_faiss", "patch_faiss", "replace_faiss", "to_faiss"]

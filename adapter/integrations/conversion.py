@@ -57,7 +57,7 @@ def from_faiss(index: Any, mask: DimensionMask | None = None, **options: Any) ->
     With `mask` the result is an `IndexMaskedLSH`. `options` are the constructor's. Under `patch_faiss`, an
     `IndexIDMap` stays one, around our index. Otherwise our index holds the ids itself.
     """
-    if not is_faiss_index(index):
+    if not is_faiss_index(index := getattr(index, "_plain", index)):  # one that `replace_faiss` gave stays ours
         raise TypeError(f"index must be a FAISS index, got {type(index).__module__}.{type(index).__name__}")
     return _converted(index, None, mask, options)
 

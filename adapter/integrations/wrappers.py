@@ -19,7 +19,7 @@ from adapter.integrations.index_io import clone_index
 from adapter.validation import as_array, as_output, as_reconstructed, as_vectors, like
 
 
-def _forwarded(target: str, names: str) -> list[Any]:
+def forwarded(target: str, names: str) -> list[Any]:
     """Properties that read and set the attributes `names` of the attribute `target`."""
 
     def forward(name: str) -> property:
@@ -33,9 +33,9 @@ class Wrapper:
 
     index: Any = None
     own_fields = False  # FAISS code sets it; Python frees the inner index
-    d, ntotal, metric_type, is_trained, verbose = _forwarded("index", "d ntotal metric_type is_trained verbose")
-    recall, n_probes, metadata, normalize = _forwarded("index", "recall n_probes metadata normalize")
-    mask, rescore, planes, _is_textbook = _forwarded("index", "mask rescore planes _is_textbook")
+    d, ntotal, metric_type, is_trained, verbose = forwarded("index", "d ntotal metric_type is_trained verbose")
+    recall, n_probes, metadata, normalize = forwarded("index", "recall n_probes metadata normalize")
+    mask, rescore, planes, _is_textbook = forwarded("index", "mask rescore planes _is_textbook")
 
     def description(self) -> dict[str, str]:
         """All but `index`, as JSON values."""
@@ -81,11 +81,11 @@ class _IDMap(Wrapper):
 
     _index: Any = None
     _by_id: Any = None
-    train, add, add_with_ids, remove_ids, reset = _forwarded("_by_id", "train add add_with_ids remove_ids reset")
-    search, assign, range_search, candidates = _forwarded("_by_id", "search assign range_search candidates")
-    reconstruct, reconstruct_n, reconstruct_batch = _forwarded("_by_id", "reconstruct reconstruct_n reconstruct_batch")
-    search_and_reconstruct, ids, nbytes = _forwarded("_by_id", "search_and_reconstruct ids nbytes")
-    (_search_exactly,) = _forwarded("_by_id", "_search_exactly")
+    train, add, add_with_ids, remove_ids, reset = forwarded("_by_id", "train add add_with_ids remove_ids reset")
+    search, assign, range_search, candidates = forwarded("_by_id", "search assign range_search candidates")
+    reconstruct, reconstruct_n, reconstruct_batch = forwarded("_by_id", "reconstruct reconstruct_n reconstruct_batch")
+    search_and_reconstruct, ids, nbytes = forwarded("_by_id", "search_and_reconstruct ids nbytes")
+    (_search_exactly,) = forwarded("_by_id", "_search_exactly")
 
     def __init__(self, index: Any) -> None:
         """Takes an empty index, or one that holds ids of its own, which move to the map."""
@@ -153,7 +153,7 @@ class IndexPreTransform(Wrapper, faiss.IndexPreTransform):  # type: ignore[misc]
     d = property(lambda self: self._real.d)
     chain = property(lambda self: self._real.chain)
     is_trained = property(lambda self: all(step.is_trained for step in transforms(self)))
-    remove_ids, reset, ids, id_map, nbytes = _forwarded("index", "remove_ids reset ids id_map nbytes")
+    remove_ids, reset, ids, id_map, nbytes = forwarded("index", "remove_ids reset ids id_map nbytes")
     add, add_with_ids, search, assign, range_search, candidates = map(
         _transforming, ["add", "add_with_ids", "search", "assign", "range_search", "candidates"]
     )

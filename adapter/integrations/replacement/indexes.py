@@ -1,0 +1,377 @@
+"""The indexes that `replace_faiss` gives. FAISS holds their vectors and ids, and a `Follower` searches them.
+
+Each subclasses its namesake, and keeps the real index in `_plain`. FAISS's C++ can reach an object only through its
+`this`. Here that is a property, which *releases* the index: it turns into the real one for good. So a method or an
+attribute that is not listed below, or a call that takes the index, can never make a change that the tables miss.
+"""
+
+import functools
+import logging
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import faiss
+import numpy as np
+
+from adapter.index.foreign import faiss_contents
+from adapter.index.selectors import selected_places, selector_of
+from adapter.integrations.replacement.follower import Follower, UnscorableVectors
+from adapter.integrations.wrappers import forwarded
+from adapter.limits import MAX_D
+from adapter.validation import as_array, is_tensor
+from adapter.vectors.metrics import Metric
+
+_log = logging.getLogger("adapter")
+_PLACE_OF_IDS = {"search": 1, "search_and_reconstruct": 1, "range_search": 2}  # in each method's result
+
+
+class Choices(NamedTuple):
+    """The arguments of `replace_faiss`."""
+
+    eager: bool
+    options: dict[str, Any]
+
+
+def _readable(names: str) -> list[Any]:
+    """Properties that read attributes of the real index. Setting one releases the index."""
+
+    def readable(name: str) -> property:
+        def write(self: Any, value: Any) -> None:
+            setattr(self._released(f"its {name} was set"), name, value)
+
+        return property(attrgetter(f"_plain.{name}"), write)
+
+    return [*map(readable, names.split())]
+
+
+def _until_released(method: Callable[..., Any]) -> Any:
+    """For a method that must be FAISS's after a release, even if the program has kept it, as in `add = index.add`."""
+
+    @functools.wraps(method)
+    def call(self: Any, *arguments: Any, **named: Any) -> Any:
+        try:
+            if isinstance(self, Replaced):
+                return method(self, *arguments, **named)
+        except AttributeError:
+            if isinstance(self, Replaced):  # or else another thread has just released it
+                raise
+        return getattr(self, method.__name__)(*arguments, **named)
+
+    return call
+
+
+def plain(index: Any) -> Any:
+    """The real index, if `index` is a replaced one, for a call that neither changes its vectors nor reads its graph."""
+    return index._plain if isinstance(index, Replaced) else index
+
+
+def completed(index: Any) -> Any:
+    """The same, for a call that may read its graph."""
+    return index._completed() if isinstance(index, Replaced) else index
+
+
+class Replaced:
+    """What every replaced index does."""
+
+    _plain: Any
+    _follower: Follower
+    _family: "weakref.WeakSet[Replaced]"  # an index and the id maps around it, which are released together
+
+    d, ntotal, metric_type, metric_arg = _readable("d ntotal metric_type metric_arg")
+    is_trained, verbose, train = forwarded("_plain", "is_trained verbose train")
+    reconstruct, reconstruct_n, reconstruct_batch = forwarded("_plain", "reconstruct reconstruct_n reconstruct_batch")
+    sa_code_size, sa_encode, sa_decode = forwarded("_plain", "sa_code_size sa_encode sa_decode")
+    (recall,) = forwarded("_follower", "recall")
+
+    @property
+    def this(self) -> Any:
+        return self._released("other FAISS code has taken it, or its memory").this
+
+    def _completed(self) -> Any:
+        """The real index, with any work that was put off done."""
+        return self._plain
+
+    def _released(self, reason: str) -> Any:
+        real = self._completed()
+        _log.info("Left %s to FAISS from now on: %s", repr(self), reason)
+        for member in list(self._family):
+            vars(member).update(vars(member._plain))
+            member.__class__ = type(member._plain)
+        self._follower.forget()
+        return real
+
+    def _ours(self, name: str, x: Any, *arguments: Any, **named: Any) -> Any:
+        """The result of one of our search methods."""
+        self._follower.prepare(len(x))
+        return getattr(self._follower, name)(x, *arguments, **named)
+
+    def _answer(self, name: str, x: Any, *arguments: Any, **named: Any) -> Any:
+        """Input that we refuse goes to FAISS, so that the program gets the answer or the error that it got before."""
+        if type(x) is not np.ndarray and is_tensor(x) and "faiss.contrib.torch_utils" not in sys.modules:
+            x = as_array(x, "x")  # FAISS then answers in arrays
+        try:
+            if "numeric_type" not in named:
+                result = self._ours(name, x, *arguments, **named)
+                if isinstance(self, Replaced):  # or else another thread has made the follower forget its vectors
+                    return result
+        except UnscorableVectors:
+            self._released("it holds NaN or infinity")
+        except ValueError:
+            pass
+        return getattr(completed(self), name)(x, *arguments, **named)
+
+    @_until_released
+    def search(self, x: Any, k: int, *arguments: Any, **named: Any) -> Any:
+        return self._answer("search", x, k, *arguments, **named)
+
+    @_until_released
+    def search_and_reconstruct(self, x: Any, k: int, *arguments: Any, **named: Any) -> Any:
+        return self._answer("search_and_reconstruct", x, k, *arguments, **named)
+
+    @_until_released
+    def range_search(self, x: Any, thresh: float, **named: Any) -> Any:
+        return self._answer("range_search", x, thresh, **named)
+
+    def assign(self, x: Any, k: int, labels: Any = None) -> Any:
+        return self.search(x, k, I=labels)[1]
+
+    @_until_released
+    def reset(self) -> None:
+        with self._follower.rewriting():
+            self._plain.reset()
+
+    def check_compatible_for_merge(self, other: Any) -> None:
+        self._plain.check_compatible_for_merge(plain(other))
+
+    @_until_released
+    def merge_from(self, other: Any, *arguments: Any) -> None:
+        if isinstance(other, Replaced):
+            other._follower.forget()
+            other = other._plain
+        with self._follower.rewriting():
+            self._plain.merge_from(other, *arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle that needs only FAISS."""
+        return faiss.deserialize_index, (faiss.serialize_index(self),)  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        metric = Metric(self.metric_type).name
+        return f"<faiss.{type(self).__name__} d={self.d} ntotal={self.ntotal} METRIC_{metric} recall={self.recall}>"
+
+
+class Holding(Replaced):
+    """An index that is not an id map."""
+
+    _holder: Any  # the FAISS index that holds the vectors, as a pointer that does not own it
+
+    def _adding(self, x: Any, ids: Any = None) -> AbstractContextManager[None]:
+        return self._follower.adding(x, ids)
+
+    def _removing(self, selector: Any, ids: np.ndarray | None = None) -> AbstractContextManager[None]:
+        return self._follower.removing(selector, ids)
+
+    @_until_released
+    def add(self, x: Any, *arguments: Any, **named: Any) -> None:
+        with self._adding(x):
+            self._holder.add(x, *arguments, **named)
+
+    @_until_released
+    def add_with_ids(self, x: Any, ids: Any, *arguments: Any, **named: Any) -> None:
+        with self._adding(x, ids):
+            self._holder.add_with_ids(x, ids, *arguments, **named)
+
+    @_until_released
+    def remove_ids(self, x: Any) -> int:
+        with self._removing(x):
+            return self._plain.remove_ids(x)
+
+
+class _Flat(Holding):
+    (code_size,) = _readable("code_size")
+
+
+class _IVF(Holding):
+    nlist, code_size, by_residual, quantizer = _readable("nlist code_size by_residual quantizer")
+    nprobe, max_codes, parallel_mode, own_fields = forwarded("_plain", "nprobe max_codes parallel_mode own_fields")
+    cp, clustering_index, quantizer_trains_alone = forwarded("_plain", "cp clustering_index quantizer_trains_alone")
+    direct_map, make_direct_map = forwarded("_plain", "direct_map make_direct_map")
+    set_direct_map_type, get_list_size = forwarded("_plain", "set_direct_map_type get_list_size")
+
+    def _ours(self, name: str, x: Any, *arguments: Any, **named: Any) -> Any:
+        if not self._follower.ntotal and not self.is_trained:
+            raise ValueError("the index is not trained")
+        return super()._ours(name, x, *arguments, **named)
+
+    @_until_released
+    def update_vectors(self, keys: Any, x: Any) -> None:
+        with self._follower.rewriting():
+            self._plain.update_vectors(keys, x)
+
+
+class _Graph(faiss.HNSW):
+    """`index.hnsw`. Its settings are free to use. Anything else needs the whole graph, and releases the index."""
+
+    efSearch, efConstruction = forwarded("_graph", "efSearch efConstruction")
+    check_relative_distance, search_bounded_queue = forwarded("_graph", "check_relative_distance search_bounded_queue")
+
+    def __init__(self, index: Any) -> None:
+        self._index, self._graph = index, index._plain.hnsw
+
+    @property
+    def this(self) -> Any:
+        if isinstance(self._index, Replaced):
+            self._index._released("its graph was read or changed")
+        return self._graph.this
+
+
+class _Linker(faiss.IndexHNSWFlat):
+    """Subclasses are never replaced."""
+
+
+class _HNSW(Holding):
+    """Vectors go to the storage alone. They are linked into the graph only when FAISS is about to read it."""
+
+    @property
+    def hnsw(self) -> _Graph:
+        return _Graph(self)
+
+    @contextmanager
+    def _adding(self, x: Any, ids: Any = None) -> Iterator[None]:
+        with super()._adding(x, ids):
+            try:
+                yield
+            finally:
+                self._plain.ntotal = self._holder.ntotal
+
+    def _removing(self, selector: Any, ids: np.ndarray | None = None) -> AbstractContextManager[None]:
+        return nullcontext()  # FAISS refuses
+
+    def _completed(self) -> Any:
+        """The graph is built aside, so that searches can go on, and an interruption leaves no half of it."""
+        real = self._plain
+        with self._follower._lock:
+            if (linked := real.hnsw.levels.size()) < real.ntotal:
+                x, linker = faiss_contents(self._holder)[0], _Linker(real.d, 2, real.metric_type)
+                linker.storage.add(x[:linked])
+                linker.hnsw, linker.ntotal, linker.verbose = real.hnsw, linked, real.verbose
+                linker.add(x[linked:])
+                real.hnsw = linker.hnsw
+        return real
+
+
+class _IDMap(Replaced):
+    """It shares the follower of `index`, and turns the positions that that finds into ids."""
+
+    _inner: Holding
+    id_map, own_fields = forwarded("_plain", "id_map own_fields")
+    (add,) = forwarded("_plain", "add")  # which refuses
+
+    @property
+    def index(self) -> Holding:
+        return self._inner
+
+    @index.setter
+    def index(self, index: Any) -> None:
+        self._released("its index was set").index = index
+
+    def _completed(self) -> Any:
+        self._inner._completed()
+        return self._plain
+
+    def _ids(self) -> np.ndarray:
+        """A view of the ids."""
+        id_map = self._plain.id_map
+        return faiss.rev_swig_ptr(id_map.data(), count) if (count := id_map.size()) else np.zeros(0, np.int64)
+
+    def _ours(self, name: str, x: Any, *arguments: Any, params: Any = None, **named: Any) -> Any:
+        ids = self._ids()
+        if len(ids) != self._inner.ntotal:
+            raise ValueError("vectors were added to the inner index, or removed from it")
+        if params is not None and (selector := selector_of(params)) is not None:
+            named["allowed"] = selected_places(selector, ids)
+        result = self._inner._ours(name, x, *arguments, **named)
+        if len(ids):
+            places = np.asarray(result[_PLACE_OF_IDS[name]])
+            np.copyto(places, ids.take(places), where=places >= 0)
+        return result
+
+    @_until_released
+    def add_with_ids(self, x: Any, ids: Any, *arguments: Any, **named: Any) -> None:
+        real = self._plain
+        with self._inner._adding(x):
+            whole = real.index
+            try:
+                real.index = self._inner._holder
+                real.add_with_ids(x, ids, *arguments, **named)
+            finally:
+                real.index = whole
+
+    @_until_released
+    def remove_ids(self, x: Any) -> int:
+        if isinstance(self._inner, _IVF):
+            return self._released("an id map loses track of an IVF index's ids when some are removed").remove_ids(x)
+        with self._inner._removing(x, self._ids()):
+            return self._plain.remove_ids(x)
+
+
+CLASSES: dict[type, type] = {
+    real: type(real.__name__, (ours, real), {"__module__": __name__})
+    for ours, reals in {
+        _Flat: (faiss.IndexFlat, faiss.IndexFlatIP, faiss.IndexFlatL2),
+        _IVF: (faiss.IndexIVFFlat,),
+        _HNSW: (faiss.IndexHNSWFlat,),
+        _IDMap: (faiss.IndexIDMap, faiss.IndexIDMap2),
+    }.items()
+    for real in reals
+}
+
+
+def _holder_of(index: Any) -> Any:
+    """The index that holds the vectors of `index` in a way that a follower can read, or None."""
+    if index.metric_type not in set(Metric) or not 0 < index.d <= MAX_D:
+        return None
+    if isinstance(index, faiss.IndexIVF):
+        in_memory = isinstance(faiss.downcast_InvertedLists(index.invlists), faiss.ArrayInvertedLists)
+        return faiss.downcast_index(index) if in_memory else None
+    holder = faiss.downcast_index(index.storage if isinstance(index, faiss.IndexHNSW) else index)
+    return holder if type(holder) in CLASSES and holder.metric_type == index.metric_type else None
+
+
+def _become(index: Any, **attributes: Any) -> Any:
+    """Move the real index out of the object `index`, which becomes the replaced one."""
+    real = object.__new__(type(index))
+    vars(real).update(vars(index))
+    index.__class__ = CLASSES[type(index)]
+    vars(index).clear()
+    vars(index).update(attributes, _plain=real)
+    index._family.add(index)
+    _log.info("Replaced %s", repr(index))
+    return index
+
+
+def replaced_around(id_map: Any, inner: Any) -> Any:
+    """`id_map`, replaced in place if the index inside it, `inner`, has been."""
+    if not isinstance(inner, Holding):
+        return id_map
+    return _become(id_map, _inner=inner, _follower=inner._follower, _family=inner._family)
+
+
+def replaced(index: Any, choices: Choices) -> Any:
+    """A new FAISS index, to which nothing else points, replaced in place if it is of a kind that we search."""
+    if type(index) not in CLASSES:
+        return index
+    if isinstance(index, faiss.IndexIDMap):
+        if isinstance(inner := faiss.downcast_index(index.index), faiss.IndexIDMap | None):
+            return index
+        inner.referenced_objects = [index.this]  # type: ignore[attr-defined]  # which owns it
+        return replaced_around(index, replaced(inner, choices))
+    if (holder := _holder_of(index)) is None:
+        return index
+    # A program that fills an IVF or HNSW index expects to wait for a build, and never for a scan.
+    eager = choices.eager or not (isinstance(index, faiss.IndexFlat) or index.ntotal)
+    return _become(index, _holder=holder, _follower=Follower(holder, eager, choices.options), _family=weakref.WeakSet())
