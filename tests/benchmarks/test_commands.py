@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 import adapter
-from benchmarks import compare, scaling, textbook
+from benchmarks import compare, replacement, scaling, textbook
 from benchmarks.contenders import CONTENDERS
 from benchmarks.measure import BATCH, GOALS, JOIN, SINGLE, measure
 
@@ -15,7 +15,7 @@ from benchmarks.measure import BATCH, GOALS, JOIN, SINGLE, measure
 @pytest.fixture(autouse=True)
 def keep_thread_counts(monkeypatch):
     """The benchmarks set thread counts for the whole process, which would reach later tests."""
-    for module in ("benchmarks.measure", "benchmarks.scaling", "benchmarks.textbook"):
+    for module in ("benchmarks.measure", "benchmarks.replacement", "benchmarks.scaling", "benchmarks.textbook"):
         monkeypatch.setattr(f"{module}.use_threads", lambda threads: None)
 
 
@@ -102,3 +102,8 @@ def test_scaling_reports_threads_storage_and_widths(tiny_file, monkeypatch):
     assert float(rows["float32"][0]) > float(rows["float16"][0]) > float(rows["int8"][0])
     assert rows["float32"][-1] == "1.000"
     assert float(rows["1,500 x 96"][1]) >= 0.9
+
+
+def test_replacement_gives_the_recall_of_a_program_with_and_without_it(tiny_file):
+    result = run(replacement, tiny_file, "--only", "flat")
+    assert table_rows(result.output)["flat"][-1] == "1.000 / 1.000"

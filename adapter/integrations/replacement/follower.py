@@ -4,6 +4,7 @@ It reads a flat index's memory in place. It copies an IVF index's lists, and a f
 about to move from under the tables. A change that it cannot follow only makes it read the vectors again.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,8 @@ from adapter.validation import as_ids, as_rows
 from adapter.vectors.exact import scorable
 from adapter.vectors.metrics import Metric
 from adapter.vectors.store import Store, as_store, with_data
+
+log = logging.getLogger("adapter")
 
 # Tables are built once exact scans have cost as much as a build. Whatever the program does next, it then spends at
 # most about twice what the better choice would have cost. These two decide only when that is, and never the recall.
@@ -63,6 +66,7 @@ class Follower(IndexHyperplaneLSH):
                     raise UnscorableVectors
                 self._state = fresh_state(store, state.given_ids, options)
                 self._has_tables, self._scanned = True, 0
+                log.info("Built tables for %d vectors of d=%d", self.ntotal, self.d)
 
     @contextmanager
     def _changing(self) -> Iterator[bool]:

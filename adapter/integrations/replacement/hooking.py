@@ -66,7 +66,7 @@ def _write_index(original: Callable[..., Any], index: Any, file: Any, *flags: in
         return original(index, file, *flags)
     try:
         with replace_atomically(file) as opened:
-            return original(index, faiss.PyCallbackIOWriter(opened.write), *flags)
+            return original(index, faiss.PyCallbackIOWriter(opened.write), *flags)  # type: ignore[attr-defined]
     except (OSError, ValueError) as error:
         raise RuntimeError(f"could not open {file} for writing: {error}") from error  # as FAISS does
 

@@ -6,7 +6,6 @@ attribute that is not listed below, or a call that takes the index, can never ma
 """
 
 import functools
-import logging
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -19,13 +18,12 @@ import numpy as np
 
 from adapter.index.foreign import faiss_contents
 from adapter.index.selectors import selected_places, selector_of
-from adapter.integrations.replacement.follower import Follower, UnscorableVectors
+from adapter.integrations.replacement.follower import Follower, UnscorableVectors, log
 from adapter.integrations.wrappers import forwarded
 from adapter.limits import MAX_D
 from adapter.validation import as_array, is_tensor
 from adapter.vectors.metrics import Metric
 
-_log = logging.getLogger("adapter")
 _PLACE_OF_IDS = {"search": 1, "search_and_reconstruct": 1, "range_search": 2}  # in each method's result
 
 
@@ -61,6 +59,7 @@ def _until_released(method: Callable[..., Any]) -> Any:
                 raise
         return getattr(self, method.__name__)(*arguments, **named)
 
+    call.__doc__ = getattr(faiss.IndexIVF, method.__name__).__doc__
     return call
 
 
@@ -97,7 +96,7 @@ class Replaced:
 
     def _released(self, reason: str) -> Any:
         real = self._completed()
-        _log.info("Left %s to FAISS from now on: %s", repr(self), reason)
+        log.info("Left %s to FAISS from now on: %s", repr(self), reason)
         for member in list(self._family):
             vars(member).update(vars(member._plain))
             member.__class__ = type(member._plain)
@@ -350,7 +349,7 @@ def _become(index: Any, **attributes: Any) -> Any:
     vars(index).clear()
     vars(index).update(attributes, _plain=real)
     index._family.add(index)
-    _log.info("Replaced %s", repr(index))
+    log.info("Replaced %s", repr(index))
     return index
 
 
