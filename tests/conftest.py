@@ -1,6 +1,15 @@
 import pytest
 
+from adapter.integrations.hooks import patches
 from adapter.lsh import fitted
+
+
+@pytest.fixture(autouse=True)
+def _restore_faiss():
+    """The manual's examples patch or replace FAISS for the rest of the process."""
+    yield
+    for patch in patches[:]:
+        patch.undo()
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import adapter
-from adapter.integrations import hooks
 from tests.index.support import HASHED, ROOT, D, in_child, vectors
 
 VECTORS, TEXTS = vectors(HASHED), [f"text {row}" for row in range(HASHED)]
@@ -62,11 +61,8 @@ CLIENTS = {
 
 
 @pytest.fixture(autouse=True)
-def _unpatch(tmp_path, monkeypatch):
+def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    yield
-    for patch in list(hooks.patches):
-        patch.undo()
 
 
 def run(client, code):

@@ -24,6 +24,7 @@ from adapter.limits import MAX_D
 from adapter.validation import as_array, is_tensor
 from adapter.vectors.metrics import Metric
 
+_set_class = vars(object)["__class__"].__set__
 _PLACE_OF_IDS = {"search": 1, "search_and_reconstruct": 1, "range_search": 2}  # in each method's result
 
 
@@ -86,6 +87,11 @@ class Replaced:
     sa_code_size, sa_encode, sa_decode = forwarded("_plain", "sa_code_size sa_encode sa_decode")
     (recall,) = forwarded("_follower", "recall")
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """FAISS's own class, with which `faiss.contrib` and other programs compare it."""
+        return type(self._plain)
+
     @property
     def this(self) -> Any:
         return self._released("other FAISS code has taken it, or its memory").this
@@ -99,7 +105,7 @@ class Replaced:
         log.info("Left %s to FAISS from now on: %s", repr(self), reason)
         for member in list(self._family):
             vars(member).update(vars(member._plain))
-            member.__class__ = type(member._plain)
+            _set_class(member, type(member._plain))
         self._follower.forget()
         return real
 
@@ -335,7 +341,7 @@ def _holder_of(index: Any) -> Any:
     if index.metric_type not in set(Metric) or not 0 < index.d <= MAX_D:
         return None
     if isinstance(index, faiss.IndexIVF):
-        in_memory = isinstance(faiss.downcast_InvertedLists(index.invlists), faiss.ArrayInvertedLists)
+        in_memory = isinstance(faiss.downcast_InvertedLists(index.invlists), faiss.ArrayInvertedLists)  # type: ignore[arg-type]
         return faiss.downcast_index(index) if in_memory else None
     holder = faiss.downcast_index(index.storage if isinstance(index, faiss.IndexHNSW) else index)
     return holder if type(holder) in CLASSES and holder.metric_type == index.metric_type else None
@@ -345,7 +351,7 @@ def _become(index: Any, **attributes: Any) -> Any:
     """Move the real index out of the object `index`, which becomes the replaced one."""
     real = object.__new__(type(index))
     vars(real).update(vars(index))
-    index.__class__ = CLASSES[type(index)]
+    _set_class(index, CLASSES[type(index)])
     vars(index).clear()
     vars(index).update(attributes, _plain=real)
     index._family.add(index)

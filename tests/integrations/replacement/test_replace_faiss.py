@@ -58,7 +58,7 @@ def test_a_constructor_gives_our_index_which_passes_for_what_it_was(name, caplog
         assert not isinstance(cls, type) or isinstance(index, cls) == isinstance(before, cls)
     for attribute in "d", "ntotal", "metric_type", "is_trained", "verbose":
         assert getattr(index, attribute) == getattr(before, attribute)
-    assert (type(index).__name__, index.recall) == (name, 0.9)
+    assert (index.__class__, type(index).__name__, index.recall) == (type(before), name, 0.9)
     assert not is_replaced(CONSTRUCTORS[name]())
 
 
