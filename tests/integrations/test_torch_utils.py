@@ -33,7 +33,9 @@ def compare_with_faiss():
         (lambda index: faiss.IndexPreTransform(faiss.RemapDimensionsTransform(D, D), index), None),
     ]:
         theirs = filled(wrap(flat()), XB, ids)
-        for ours in filled(wrap(plain()), XB, ids), adapter.from_faiss(theirs):
+        with adapter.replace_faiss():
+            replaced = filled(wrap(flat()), XB, ids)
+        for ours in filled(wrap(plain()), XB, ids), adapter.from_faiss(theirs), replaced:
             for a, b in zip(results(ours, torch), results(theirs, torch), strict=True):
                 assert type(a) is type(b)
                 np.testing.assert_allclose(np.asarray(a), np.asarray(b), atol=1e-5, strict=True)

@@ -5,6 +5,7 @@ about to move from under the tables. A change that it cannot follow only makes i
 """
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -36,13 +37,14 @@ class UnscorableVectors(ValueError):
 class Follower(IndexHyperplaneLSH):
     """Call `prepare` before each search, and change `source` only inside `adding`, `removing` or `rewriting`."""
 
-    def __init__(self, source: Any, eager: bool, options: dict[str, Any]) -> None:
+    def __init__(self, source: Any, eager: bool, options: dict[str, Any], expects_build: bool) -> None:
+        """With `eager`, every search that finds no tables builds them. With `expects_build`, the first one does."""
         super().__init__(source.d, source.metric_type, **options)
         self._source, self._eager, self._empty = source, eager, self._state
         self._is_current = False  # whether the state holds what the source does; if not, its memory may be gone
         self._has_tables = False
         self._borrows = False  # whether the state's vectors are the source's own memory
-        self._scanned = 0  # pairs of a query and a row, since the last build
+        self._scanned = math.inf if expects_build else 0  # pairs of a query and a row, since the last build
 
     def _contents_now(self) -> tuple[Store, np.ndarray | None]:
         x, ids = faiss_contents(self._source)
@@ -66,7 +68,8 @@ class Follower(IndexHyperplaneLSH):
                     raise UnscorableVectors
                 self._state = fresh_state(store, state.given_ids, options)
                 self._has_tables, self._scanned = True, 0
-                log.info("Built tables for %d vectors of d=%d", self.ntotal, self.d)
+                if self._state.tables.nbytes:  # a few rows get none
+                    log.info("Built tables for %d vectors of d=%d", self.ntotal, self.d)
 
     @contextmanager
     def _changing(self) -> Iterator[bool]:

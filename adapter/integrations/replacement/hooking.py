@@ -9,16 +9,8 @@ from adapter.files.replacing import replace_atomically
 from adapter.index.foreign import is_faiss_index
 from adapter.integrations.hooks import Hook, Patch, function_hooks, patches
 from adapter.integrations.patching import accepting_hooks
-from adapter.integrations.replacement.indexes import (
-    CLASSES,
-    Choices,
-    Holding,
-    Replaced,
-    completed,
-    plain,
-    replaced,
-    replaced_around,
-)
+from adapter.integrations.replacement.base import Replaced, completed, plain
+from adapter.integrations.replacement.indexes import CLASSES, Choices, Holding, replaced, replaced_around
 
 
 class Replacement(Patch):
@@ -68,7 +60,7 @@ def _write_index(original: Callable[..., Any], index: Any, file: Any, *flags: in
         with replace_atomically(file) as opened:
             return original(index, faiss.PyCallbackIOWriter(opened.write), *flags)  # type: ignore[attr-defined]
     except (OSError, ValueError) as error:
-        raise RuntimeError(f"could not open {file} for writing: {error}") from error  # as FAISS does
+        raise RuntimeError(f"could not write {file}: {error}") from error  # the class that FAISS raises
 
 
 def _clone_index(original: Callable[..., Any], index: Any) -> Any:

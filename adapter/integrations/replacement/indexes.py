@@ -1,16 +1,8 @@
-"""The indexes that `replace_faiss` gives. FAISS holds their vectors and ids, and a `Follower` searches them.
+"""Each kind of replaced index, and how a FAISS index becomes one."""
 
-Each subclasses its namesake, and keeps the real index in `_plain`. FAISS's C++ can reach an object only through its
-`this`. Here that is a property, which *releases* the index: it turns into the real one for good. So a method or an
-attribute that is not listed below, or a call that takes the index, can never make a change that the tables miss.
-"""
-
-import functools
-import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import faiss
@@ -18,13 +10,12 @@ import numpy as np
 
 from adapter.index.foreign import faiss_contents
 from adapter.index.selectors import selected_places, selector_of
-from adapter.integrations.replacement.follower import Follower, UnscorableVectors, log
+from adapter.integrations.replacement.base import Replaced, readable, set_class, until_released
+from adapter.integrations.replacement.follower import Follower, log
 from adapter.integrations.wrappers import forwarded
 from adapter.limits import MAX_D
-from adapter.validation import as_array, is_tensor
 from adapter.vectors.metrics import Metric
 
-_set_class = vars(object)["__class__"].__set__
 _PLACE_OF_IDS = {"search": 1, "search_and_reconstruct": 1, "range_search": 2}  # in each method's result
 
 
@@ -33,140 +24,6 @@ class Choices(NamedTuple):
 
     eager: bool
     options: dict[str, Any]
-
-
-def _readable(names: str) -> list[Any]:
-    """Properties that read attributes of the real index. Setting one releases the index."""
-
-    def readable(name: str) -> property:
-        def write(self: Any, value: Any) -> None:
-            setattr(self._released(f"its {name} was set"), name, value)
-
-        return property(attrgetter(f"_plain.{name}"), write)
-
-    return [*map(readable, names.split())]
-
-
-def _until_released(method: Callable[..., Any]) -> Any:
-    """For a method that must be FAISS's after a release, even if the program has kept it, as in `add = index.add`."""
-
-    @functools.wraps(method)
-    def call(self: Any, *arguments: Any, **named: Any) -> Any:
-        try:
-            if isinstance(self, Replaced):
-                return method(self, *arguments, **named)
-        except AttributeError:
-            if isinstance(self, Replaced):  # or else another thread has just released it
-                raise
-        return getattr(self, method.__name__)(*arguments, **named)
-
-    call.__doc__ = getattr(faiss.IndexIVF, method.__name__).__doc__
-    return call
-
-
-def plain(index: Any) -> Any:
-    """The real index, if `index` is a replaced one, for a call that neither changes its vectors nor reads its graph."""
-    return index._plain if isinstance(index, Replaced) else index
-
-
-def completed(index: Any) -> Any:
-    """The same, for a call that may read its graph."""
-    return index._completed() if isinstance(index, Replaced) else index
-
-
-class Replaced:
-    """What every replaced index does."""
-
-    _plain: Any
-    _follower: Follower
-    _family: "weakref.WeakSet[Replaced]"  # an index and the id maps around it, which are released together
-
-    d, ntotal, metric_type, metric_arg = _readable("d ntotal metric_type metric_arg")
-    is_trained, verbose, train = forwarded("_plain", "is_trained verbose train")
-    reconstruct, reconstruct_n, reconstruct_batch = forwarded("_plain", "reconstruct reconstruct_n reconstruct_batch")
-    sa_code_size, sa_encode, sa_decode = forwarded("_plain", "sa_code_size sa_encode sa_decode")
-    (recall,) = forwarded("_follower", "recall")
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """FAISS's own class, with which `faiss.contrib` and other programs compare it."""
-        return type(self._plain)
-
-    @property
-    def this(self) -> Any:
-        return self._released("other FAISS code has taken it, or its memory").this
-
-    def _completed(self) -> Any:
-        """The real index, with any work that was put off done."""
-        return self._plain
-
-    def _released(self, reason: str) -> Any:
-        real = self._completed()
-        log.info("Left %s to FAISS from now on: %s", repr(self), reason)
-        for member in list(self._family):
-            vars(member).update(vars(member._plain))
-            _set_class(member, type(member._plain))
-        self._follower.forget()
-        return real
-
-    def _ours(self, name: str, x: Any, *arguments: Any, **named: Any) -> Any:
-        """The result of one of our search methods."""
-        self._follower.prepare(len(x))
-        return getattr(self._follower, name)(x, *arguments, **named)
-
-    def _answer(self, name: str, x: Any, *arguments: Any, **named: Any) -> Any:
-        """Input that we refuse goes to FAISS, so that the program gets the answer or the error that it got before."""
-        if type(x) is not np.ndarray and is_tensor(x) and "faiss.contrib.torch_utils" not in sys.modules:
-            x = as_array(x, "x")  # FAISS then answers in arrays
-        try:
-            if "numeric_type" not in named:
-                result = self._ours(name, x, *arguments, **named)
-                if isinstance(self, Replaced):  # or else another thread has made the follower forget its vectors
-                    return result
-        except UnscorableVectors:
-            self._released("it holds NaN or infinity")
-        except ValueError:
-            pass
-        return getattr(completed(self), name)(x, *arguments, **named)
-
-    @_until_released
-    def search(self, x: Any, k: int, *arguments: Any, **named: Any) -> Any:
-        return self._answer("search", x, k, *arguments, **named)
-
-    @_until_released
-    def search_and_reconstruct(self, x: Any, k: int, *arguments: Any, **named: Any) -> Any:
-        return self._answer("search_and_reconstruct", x, k, *arguments, **named)
-
-    @_until_released
-    def range_search(self, x: Any, thresh: float, **named: Any) -> Any:
-        return self._answer("range_search", x, thresh, **named)
-
-    def assign(self, x: Any, k: int, labels: Any = None) -> Any:
-        return self.search(x, k, I=labels)[1]
-
-    @_until_released
-    def reset(self) -> None:
-        with self._follower.rewriting():
-            self._plain.reset()
-
-    def check_compatible_for_merge(self, other: Any) -> None:
-        self._plain.check_compatible_for_merge(plain(other))
-
-    @_until_released
-    def merge_from(self, other: Any, *arguments: Any) -> None:
-        if isinstance(other, Replaced):
-            other._follower.forget()
-            other = other._plain
-        with self._follower.rewriting():
-            self._plain.merge_from(other, *arguments)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle that needs only FAISS."""
-        return faiss.deserialize_index, (faiss.serialize_index(self),)  # type: ignore[arg-type]
-
-    def __repr__(self) -> str:
-        metric = Metric(self.metric_type).name
-        return f"<faiss.{type(self).__name__} d={self.d} ntotal={self.ntotal} METRIC_{metric} recall={self.recall}>"
 
 
 class Holding(Replaced):
@@ -180,28 +37,28 @@ class Holding(Replaced):
     def _removing(self, selector: Any, ids: np.ndarray | None = None) -> AbstractContextManager[None]:
         return self._follower.removing(selector, ids)
 
-    @_until_released
+    @until_released
     def add(self, x: Any, *arguments: Any, **named: Any) -> None:
         with self._adding(x):
             self._holder.add(x, *arguments, **named)
 
-    @_until_released
+    @until_released
     def add_with_ids(self, x: Any, ids: Any, *arguments: Any, **named: Any) -> None:
         with self._adding(x, ids):
             self._holder.add_with_ids(x, ids, *arguments, **named)
 
-    @_until_released
+    @until_released
     def remove_ids(self, x: Any) -> int:
         with self._removing(x):
             return self._plain.remove_ids(x)
 
 
 class _Flat(Holding):
-    (code_size,) = _readable("code_size")
+    (code_size,) = readable("code_size")
 
 
 class _IVF(Holding):
-    nlist, code_size, by_residual, quantizer = _readable("nlist code_size by_residual quantizer")
+    nlist, code_size, by_residual, quantizer = readable("nlist code_size by_residual quantizer")
     nprobe, max_codes, parallel_mode, own_fields = forwarded("_plain", "nprobe max_codes parallel_mode own_fields")
     cp, clustering_index, quantizer_trains_alone = forwarded("_plain", "cp clustering_index quantizer_trains_alone")
     direct_map, make_direct_map = forwarded("_plain", "direct_map make_direct_map")
@@ -212,7 +69,7 @@ class _IVF(Holding):
             raise ValueError("the index is not trained")
         return super()._ours(name, x, *arguments, **named)
 
-    @_until_released
+    @until_released
     def update_vectors(self, keys: Any, x: Any) -> None:
         with self._follower.rewriting():
             self._plain.update_vectors(keys, x)
@@ -270,7 +127,7 @@ class _HNSW(Holding):
 
 
 class _IDMap(Replaced):
-    """It shares the follower of `index`, and turns the positions that that finds into ids."""
+    """It shares the follower of `index`, and turns the positions that it finds into ids."""
 
     _inner: Holding
     id_map, own_fields = forwarded("_plain", "id_map own_fields")
@@ -298,14 +155,15 @@ class _IDMap(Replaced):
         if len(ids) != self._inner.ntotal:
             raise ValueError("vectors were added to the inner index, or removed from it")
         if params is not None and (selector := selector_of(params)) is not None:
-            named["allowed"] = selected_places(selector, ids)
+            by_place = isinstance(selector, faiss.IDSelectorTranslated)  # which FAISS does not translate again
+            named["allowed"] = selector if by_place else selected_places(selector, ids)
         result = self._inner._ours(name, x, *arguments, **named)
         if len(ids):
             places = np.asarray(result[_PLACE_OF_IDS[name]])
             np.copyto(places, ids.take(places), where=places >= 0)
         return result
 
-    @_until_released
+    @until_released
     def add_with_ids(self, x: Any, ids: Any, *arguments: Any, **named: Any) -> None:
         real = self._plain
         with self._inner._adding(x):
@@ -316,7 +174,7 @@ class _IDMap(Replaced):
             finally:
                 real.index = whole
 
-    @_until_released
+    @until_released
     def remove_ids(self, x: Any) -> int:
         if isinstance(self._inner, _IVF):
             return self._released("an id map loses track of an IVF index's ids when some are removed").remove_ids(x)
@@ -341,8 +199,8 @@ def _holder_of(index: Any) -> Any:
     if index.metric_type not in set(Metric) or not 0 < index.d <= MAX_D:
         return None
     if isinstance(index, faiss.IndexIVF):
-        in_memory = isinstance(faiss.downcast_InvertedLists(index.invlists), faiss.ArrayInvertedLists)  # type: ignore[arg-type]
-        return faiss.downcast_index(index) if in_memory else None
+        lists = faiss.downcast_InvertedLists(index.invlists)  # type: ignore[arg-type]
+        return faiss.downcast_index(index) if isinstance(lists, faiss.ArrayInvertedLists) else None
     holder = faiss.downcast_index(index.storage if isinstance(index, faiss.IndexHNSW) else index)
     return holder if type(holder) in CLASSES and holder.metric_type == index.metric_type else None
 
@@ -351,7 +209,7 @@ def _become(index: Any, **attributes: Any) -> Any:
     """Move the real index out of the object `index`, which becomes the replaced one."""
     real = object.__new__(type(index))
     vars(real).update(vars(index))
-    _set_class(index, CLASSES[type(index)])
+    set_class(index, CLASSES[type(index)])
     vars(index).clear()
     vars(index).update(attributes, _plain=real)
     index._family.add(index)
@@ -377,6 +235,6 @@ def replaced(index: Any, choices: Choices) -> Any:
         return replaced_around(index, replaced(inner, choices))
     if (holder := _holder_of(index)) is None:
         return index
-    # A program that fills an IVF or HNSW index expects to wait for a build, and never for a scan.
-    eager = choices.eager or not (isinstance(index, faiss.IndexFlat) or index.ntotal)
-    return _become(index, _holder=holder, _follower=Follower(holder, eager, choices.options), _family=weakref.WeakSet())
+    # A program that fills an IVF or HNSW index expects to wait for a build, and not for scans.
+    follower = Follower(holder, *choices, expects_build=not (isinstance(index, faiss.IndexFlat) or index.ntotal))
+    return _become(index, _holder=holder, _follower=follower, _family=weakref.WeakSet())

@@ -2,7 +2,7 @@
 
 import faiss
 
-from adapter.integrations.replacement.indexes import Replaced
+from adapter.integrations.replacement.base import Replaced
 from tests.index.support import D, vectors
 
 KINDS = ["Flat", "IVF8,Flat", "HNSW8", "IDMap,Flat", "IDMap2,Flat", "IDMap2,HNSW8", "IDMap,IVF8,Flat"]

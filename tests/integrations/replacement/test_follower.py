@@ -22,6 +22,11 @@ STEPS = st.lists(
 )
 
 
+def emptied(index):
+    (clone := faiss.clone_index(index)).reset()
+    return clone
+
+
 def changed(index, kind, step, count, seed):
     """The index after one step of a program."""
 
@@ -43,9 +48,9 @@ def changed(index, kind, step, count, seed):
     elif step == "remove a range":
         index.remove_ids(faiss.IDSelectorRange(50, 50 + count))
     elif step == "merge":
-        index.merge_from(add(made(kind, L2), count), 0)
+        index.merge_from(add(emptied(index), count), 0)
     else:
-        made(kind, L2).merge_from(index, 0)
+        emptied(index).merge_from(index, 0)
     return index
 
 
@@ -92,12 +97,15 @@ def test_no_tables_are_built_for_an_index_that_is_refilled_between_searches_or_s
 
 
 @pytest.mark.parametrize("kind", ["IVF8,Flat", "HNSW8"])
-def test_ivf_and_hnsw_get_tables_at_the_first_search_unless_they_were_loaded(kind):
+def test_ivf_and_hnsw_get_tables_at_the_first_search_unless_they_were_loaded_or_reset(kind):
     with adapter.replace_faiss():
         loaded = faiss.deserialize_index(faiss.serialize_index(index := filled(made(kind, L2), XB)))
     for each in index, loaded:
         each.search(XQ, 5)
     assert has_tables(index) and not has_tables(loaded)
+    index.reset()
+    filled(index, XB).search(XQ, 5)
+    assert not has_tables(index)
 
 
 @pytest.mark.parametrize("kind", ["Flat", "IDMap2,Flat", "IVF8,Flat"])

@@ -168,6 +168,16 @@ def test_an_inner_index_answers_in_positions_and_outlives_its_id_map():
     assert is_replaced(inner)
 
 
+def test_an_id_map_applies_each_kind_of_selector_as_faiss_does():
+    with adapter.replace_faiss():
+        ours = full("IDMap,Flat")[0]
+    theirs, batch = full("IDMap,Flat")[0], faiss.IDSelectorBatch(IDS[::5].copy())
+    for selector in batch, faiss.IDSelectorNot(batch), faiss.IDSelectorTranslated(ours.id_map, batch):
+        params = faiss.SearchParameters(sel=selector)
+        assert_same_results(ours.search(XQ, 5, params=params), theirs.search(XQ, 5, params=params))
+    assert is_replaced(ours)
+
+
 class Subclass(faiss.IndexFlatL2):
     pass
 
