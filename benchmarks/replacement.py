@@ -55,7 +55,7 @@ def side_by_side(plain: dict[str, str], replaced: dict[str, str]) -> dict[str, s
 
 def main(
     file: SetFile,
-    rows: Annotated[int, typer.Option(min=MIN_ROWS, help="Rows to store")] = 50_000,
+    rows: Annotated[int, typer.Option(min=MIN_ROWS, help="Rows to store")] = 30_000,
     only: Annotated[str, typer.Option(help="Programs, with commas; by default, those that are installed")] = "",
     queries: Queries = N_QUERIES,
 ) -> None:
