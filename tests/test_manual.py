@@ -2,10 +2,11 @@
 
 import re
 
+import faiss
 import numpy as np
 import pytest
 
-from tests.index.support import ROOT, filled, oracle, plain, recall, vectors
+from tests.index.support import IP, ROOT, filled, plain, recall, vectors
 from tests.lsh.support import embeddings
 from tests.manual import PAGES, run_examples, text_of
 
@@ -23,7 +24,10 @@ def tiny():
 
 
 def test_every_page_with_examples_has_a_test():
-    tested = {"README.md", *(f"docs/{name}.md" for name in ("api", "faiss", "mask", "models", "scaling-out"))}
+    tested = {
+        "README.md",
+        *(f"docs/{name}.md" for name in ("api", "faiss", "mask", "models", "replacing-faiss", "scaling-out")),
+    }
     assert {page for page in PAGES if "```python" in text_of(page)} == tested
 
 
@@ -39,7 +43,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 def test_the_readme(tiny):
     names = run_examples("README.md")
-    assert recall(names["I"], oracle(names["xb"]).search(names["xq"], 10)[1]) >= 0.9
+    assert recall(names["I"], faiss.knn(names["xq"], names["xb"], 10, IP)[1]) >= 0.9
     assert names["index"].mask.d_out == 412
 
 
@@ -51,6 +55,12 @@ def test_the_api():
 
 def test_saving_an_index():
     assert run_examples("docs/faiss.md", index=filled(plain(), vectors(7)))["index"].ntotal == 7
+
+
+def test_replacing_faiss():
+    names = run_examples("docs/replacing-faiss.md")
+    assert recall(names["I"], faiss.knn(names["xq"], names["xb"], 10)[1]) >= 0.95
+    assert faiss.read_index("vectors.faiss").recall == 0.99
 
 
 def test_the_mask(tiny):
