@@ -26,13 +26,26 @@ def only_normalizes(index: Any) -> bool:
     return [getattr(step, "norm", None) for step in transforms(index)] == [2]
 
 
+def _ivf_contents(index: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The vectors and ids, in the order of the ids. Lists are read one by one, so that there is only one copy."""
+    from faiss.contrib.inspect_tools import get_invlist
+
+    ids = np.concatenate([get_invlist(index.invlists, cell)[0] for cell in range(index.nlist)])
+    order = np.argsort(ids, kind="stable")
+    x, places, start = np.empty((len(ids), index.d), np.float32), np.argsort(order), 0
+    for cell in range(index.nlist):
+        codes = get_invlist(index.invlists, cell)[1]
+        x[places[start : start + len(codes)]] = codes.view(np.float32)
+        start += len(codes)
+    return x, ids[order]
+
+
 def faiss_contents(index: Any, normalized: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
     """The vectors of a FAISS index, which may be a view, and their ids unless those are their positions.
 
     With `normalized`, vectors that the index has scaled to unit length will do.
     """
     import faiss
-    from faiss.contrib.inspect_tools import get_invlist
 
     index = faiss.downcast_index(index)
     if isinstance(index, faiss.IndexIDMap):
@@ -50,8 +63,5 @@ def faiss_contents(index: Any, normalized: bool = False) -> tuple[np.ndarray, np
     if kind in _FLAT:
         return faiss.rev_swig_ptr(index.get_xb(), index.ntotal * index.d).reshape(-1, index.d), None
     if kind == "IndexIVFFlat":
-        lists = (get_invlist(index.invlists, cell) for cell in range(index.nlist))
-        ids, codes = map(np.concatenate, zip(*lists, strict=True))
-        order = np.argsort(ids, kind="stable")
-        return codes.view(np.float32)[order], ids[order]
+        return _ivf_contents(index)
     return np.asarray(index.reconstruct_n(0, index.ntotal)), None
