@@ -16,8 +16,8 @@ import adapter
 
 
 def run(
-    script: Annotated[str, typer.Argument(help="A Python file or, with -m, a module.")],
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="The script's own.")] = None,
+    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python file or, with -m, a module.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="The script's own.")] = None,
     module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
     recall: Annotated[float, typer.Option(help="The mean share of the true neighbours to find. 1 is exact.")] = 0.99,
     eager: Annotated[bool, typer.Option("--eager", help="Build tables at each index's first search.")] = False,

@@ -64,10 +64,12 @@ def test_any_program_finds_what_it_would_with_faiss_searching_exhaustively(kind,
         theirs = changed(theirs, kind, step, count, seed)
         with adapter.replace_faiss(eager=eager):
             ours = changed(ours or made(kind, L2), kind, step, count, seed)
-        if searches:
+        if not theirs.ntotal:  # which FAISS 1.12 answers with uninitialised memory
+            assert (ours.search(XQ, 5)[1] == -1).all()
+        elif searches:
             queries = np.vstack([XQ, vectors(count, seed)[:10]])
             truth = theirs.search(queries, 5, params=params)
-            assert not theirs.ntotal or recall(ours.search(queries, 5)[1], truth[1]) > 0.93
+            assert recall(ours.search(queries, 5)[1], truth[1]) > 0.93
             assert_same_results(ours.search(queries, 5, recall=1), truth)
         assert is_replaced(ours) and ours.ntotal == theirs.ntotal
 

@@ -268,7 +268,7 @@ MISTAKES = {
     "no ids for an id map": ("IDMap,Flat", lambda index: index.add(XB)),
     "removal from a graph": ("HNSW8", lambda index: index.remove_ids(IDS)),
     "a merge with another kind": ("Flat", lambda index: index.merge_from(made("HNSW8", L2))),
-    "an unknown attribute": ("Flat", lambda index: setattr(index, "nprobe", 2)),
+    "an unknown attribute": ("Flat", lambda index: index.nprobe),
 }
 
 
