@@ -50,9 +50,10 @@ def selector_of(params: Any) -> Any:
             raise ValueError(
                 f"params must be faiss.SearchParameters, got {type(params).__name__}; pass ids as allowed="
             ) from None
-        selector = getattr(params, "sel", None)
-        kept = getattr(params, "referenced_objects", ()) if selector else ()  # where FAISS 1.12 keeps it
-        return next((each for each in kept if each.this == selector.this), selector)  # type: ignore[union-attr]
+        if (selector := getattr(params, "sel", None)) is None:
+            return None
+        kept = getattr(params, "referenced_objects", ())  # where FAISS 1.12 keeps it
+        return next((each for each in kept if hasattr(each, "is_member") and each.this == selector.this), selector)
 
 
 def listed_ids(selector: Any) -> range | np.ndarray | None:
