@@ -111,13 +111,15 @@ def test_ivf_and_hnsw_get_tables_at_the_first_search_unless_they_were_loaded_or_
 
 
 @pytest.mark.parametrize("kind", ["Flat", "IDMap2,Flat", "IVF8,Flat"])
-def test_small_changes_keep_the_tables(kind, monkeypatch):
+def test_small_changes_keep_the_tables(kind, monkeypatch, through_the_tables):
+    theirs = changed(made(kind, L2), kind, "add", HASHED, 0)
+    params = faiss.SearchParametersIVF(nprobe=8) if "IVF" in kind else None
     with adapter.replace_faiss(eager=True):
-        index = changed(made(kind, L2), kind, "add", HASHED, 0)
-    index.search(XQ, 5)
+        (index := faiss.clone_index(theirs)).search(XQ, 5)
     monkeypatch.delattr(follower, "fresh_state")
     for seed, step in enumerate(["add", "remove", "add", "remove a range"], 1):
-        changed(index, kind, step, 70, seed).search(XQ, 5)
+        found, truth = (changed(each, kind, step, 70, seed).search(XQ, 5, params=params)[1] for each in (index, theirs))
+        assert recall(found, truth) > 0.95
     assert has_tables(index)
 
 
