@@ -1,13 +1,13 @@
 """`lsh-adapter run`."""
 
-import errno
+import builtins
 import importlib.util
 import logging
-import os
 import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -24,8 +24,7 @@ def run(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Say which indexes are replaced.")] = False,
 ) -> Callable[[], None]:
     """Run a FAISS program, unchanged, with our search in its indexes."""
-    if not module and not Path(script).exists():
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), script)
+    source = b"" if module else Path(script).read_bytes()
     sys.path.insert(0, str(Path.cwd() if module else Path(script).resolve().parent))
     if module and not importlib.util.find_spec(script.partition(".")[0]):
         raise ValueError(f"there is no module named {script}")
@@ -38,9 +37,12 @@ def run(
 
     def program() -> None:
         sys.argv[:] = [script, *(arguments or [])]
+        # `runpy`'s public functions put `__main__` back, while the program's threads and exit handlers still need it.
+        main = sys.modules["__main__"] = ModuleType("__main__")
         if module:
-            runpy.run_module(script, run_name="__main__", alter_sys=True)
+            runpy._run_module_as_main(script)  # type: ignore[attr-defined]
         else:
-            runpy.run_path(script, run_name="__main__")
+            vars(main).update(__file__=(path := str(Path(script).absolute())), __builtins__=builtins)
+            exec(compile(source, path, "exec", dont_inherit=True), vars(main))
 
     return program

@@ -30,6 +30,14 @@ def test_a_program_keeps_its_arguments_imports_log_and_exit_status(named, tmp_pa
     assert "its own log" in done.stderr and "Replaced <faiss.IndexFlatL2 d=4 " in done.stderr
 
 
+@pytest.mark.parametrize("named", [["program.py"], ["-m", "program"]])
+def test_a_program_can_pickle_its_own_classes_at_exit_and_knows_its_whole_path(named, tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import atexit, pickle\nclass Store: pass\natexit.register(lambda: pickle.dumps(Store()) and print(__file__))"
+    )
+    assert run(tmp_path, *named).stdout == f"{tmp_path / 'program.py'}\n"
+
+
 def test_a_program_that_fails_shows_its_traceback(tmp_path):
     (tmp_path / "program.py").write_text("raise ValueError('mine')")
     done = run(tmp_path, "program.py")
