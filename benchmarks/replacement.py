@@ -36,17 +36,27 @@ def measure(name: str, data: VectorSet, oracle: Oracle) -> dict[str, str]:
     }
 
 
-def refill(data: VectorSet, rows: int) -> dict[str, str]:
-    """Reset a flat index, fill it again and search it once."""
+def refill(data: VectorSet, rows: int, shrinks: bool) -> dict[str, str]:
+    """Reset a flat index, fill it again and search it once. If it `shrinks`, it gets a row fewer each time."""
     index, xb, xq = faiss.IndexFlatL2(data.d), data.base[:rows], data.queries[:1]
+    fillings = [xb[deleted * shrinks :] for deleted in range(20)]
 
     def rounds() -> None:
-        for _ in range(20):
+        for x in fillings:
             index.reset()
-            index.add(xb)
+            index.add(x)
             index.search(xq, K)
 
-    return {f"{len(xb):,} rows, µs": figure(best_seconds(rounds) / 20 * 1e6)}
+    return {f"{len(xb):,} rows, µs": figure(best_seconds(rounds) / len(fillings) * 1e6)}
+
+
+def refills(data: VectorSet, shrinks: bool) -> dict[str, str]:
+    row = {"Refilled with": "A row fewer" if shrinks else "As many rows"}
+    for count in REFILLED_ROWS:
+        plain = refill(data, count, shrinks)
+        with adapter.replace_faiss():
+            row |= side_by_side(plain, refill(data, count, shrinks))
+    return row
 
 
 def side_by_side(plain: dict[str, str], replaced: dict[str, str]) -> dict[str, str]:
@@ -73,12 +83,8 @@ def main(
         plain = measure(name, data, oracle)
         with adapter.replace_faiss():
             table.append({"Program": name, **side_by_side(plain, measure(name, data, oracle))})
-    refills: dict[str, str] = {}
-    for count in REFILLED_ROWS:
-        plain = refill(data, count)
-        with adapter.replace_faiss():
-            refills |= side_by_side(plain, refill(data, count))
-    typer.echo(f"## {data}\n\n{markdown_table(table)}\n\nReset, refill and search:\n\n{markdown_table([refills])}")
+    refilled = markdown_table([refills(data, shrinks) for shrinks in (False, True)])
+    typer.echo(f"## {data}\n\n{markdown_table(table)}\n\nReset, refill and search:\n\n{refilled}")
     typer.echo(f"\n{describe_machine()}")
 
 

@@ -134,19 +134,16 @@ class Replaced:
 
     @until_released
     def reset(self) -> None:
-        with self._follower.rewriting():
-            self._plain.reset()
+        self._follower.follow_rewrite(self._plain.reset)
 
-    def check_compatible_for_merge(self, other: Any) -> None:
-        self._plain.check_compatible_for_merge(plain(other))
+    def check_compatible_for_merge(self, otherIndex: Any) -> None:
+        self._plain.check_compatible_for_merge(plain(otherIndex))
 
     @until_released
-    def merge_from(self, other: Any, *arguments: Any) -> None:
-        if isinstance(other, Replaced):
-            other._follower.forget()
-            other = other._plain
-        with self._follower.rewriting():
-            self._plain.merge_from(other, *arguments)
+    def merge_from(self, otherIndex: Any, add_id: int = 0) -> None:
+        if isinstance(otherIndex, Replaced):
+            otherIndex._follower.forget()
+        self._follower.follow_rewrite(functools.partial(self._plain.merge_from, plain(otherIndex), add_id))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle that needs only FAISS."""

@@ -1,8 +1,8 @@
 """Each kind of replaced index, and how a FAISS index becomes one."""
 
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import faiss
@@ -17,6 +17,8 @@ from adapter.limits import MAX_D
 from adapter.vectors.metrics import Metric
 
 _PLACE_OF_IDS = {"search": 1, "search_and_reconstruct": 1, "range_search": 2}  # in each method's result
+_LARGEST_MAPPED = 1 << 28  # bytes of mapped IVF lists that are copied; a program maps larger ones to save memory
+_set_ntotal = vars(faiss.Index)["ntotal"].fset  # past FAISS's `__setattr__`, which takes a microsecond
 
 
 class Choices(NamedTuple):
@@ -31,30 +33,38 @@ class Holding(Replaced):
 
     _holder: Any  # the FAISS index that holds the vectors, as a pointer that does not own it
 
-    def _adding(self, x: Any, ids: Any = None) -> AbstractContextManager[None]:
-        return self._follower.adding(x, ids)
+    def _add(self, add: Callable[[], None], x: Any, ids: Any = None) -> None:
+        self._follower.follow_add(add, x, ids)
 
-    def _removing(self, selector: Any, ids: np.ndarray | None = None) -> AbstractContextManager[None]:
-        return self._follower.removing(selector, ids)
+    def _remove(self, remove: Callable[[], int], selector: Any, ids: np.ndarray | None = None) -> int:
+        return self._follower.follow_removal(remove, selector, ids)
 
     @until_released
     def add(self, x: Any, *arguments: Any, **named: Any) -> None:
-        with self._adding(x):
-            self._holder.add(x, *arguments, **named)
+        self._add(partial(self._holder.add, x, *arguments, **named), x)
 
     @until_released
     def add_with_ids(self, x: Any, ids: Any, *arguments: Any, **named: Any) -> None:
-        with self._adding(x, ids):
-            self._holder.add_with_ids(x, ids, *arguments, **named)
+        self._add(partial(self._holder.add_with_ids, x, ids, *arguments, **named), x, ids)
 
     @until_released
     def remove_ids(self, x: Any) -> int:
-        with self._removing(x):
-            return self._plain.remove_ids(x)
+        return self._remove(partial(self._plain.remove_ids, x), x)
 
 
 class _Flat(Holding):
     (code_size,) = readable("code_size")
+
+    @until_released
+    def reset(self) -> None:
+        """The old rows stay until `add` overwrites them. After FAISS's own reset, it would first write zeros there."""
+        self._follower.follow_rewrite(partial(_set_ntotal, self._holder, 0))
+
+    def _completed(self) -> Any:
+        real = self._plain
+        if not real.ntotal and real.codes.size():
+            real.reset()
+        return real
 
 
 class _IVF(Holding):
@@ -71,8 +81,7 @@ class _IVF(Holding):
 
     @until_released
     def update_vectors(self, keys: Any, x: Any) -> None:
-        with self._follower.rewriting():
-            self._plain.update_vectors(keys, x)
+        self._follower.follow_rewrite(partial(self._plain.update_vectors, keys, x))
 
 
 class _Graph(faiss.HNSW):
@@ -102,21 +111,20 @@ class _HNSW(Holding):
     def hnsw(self) -> _Graph:
         return _Graph(self)
 
-    @contextmanager
-    def _adding(self, x: Any, ids: Any = None) -> Iterator[None]:
-        with super()._adding(x, ids):
-            try:
-                yield
-            finally:
-                self._plain.ntotal = self._holder.ntotal
+    def _add(self, add: Callable[[], None], x: Any, ids: Any = None) -> None:
+        try:
+            super()._add(add, x, ids)
+        finally:
+            _set_ntotal(self._plain, self._holder.ntotal)
 
-    def _removing(self, selector: Any, ids: np.ndarray | None = None) -> AbstractContextManager[None]:
-        return nullcontext()  # FAISS refuses
+    def _remove(self, remove: Callable[[], int], selector: Any, ids: np.ndarray | None = None) -> int:
+        return remove()  # which FAISS refuses
 
     def _completed(self) -> Any:
         """The graph is built aside, so that searches can go on, and an interruption leaves no half of it."""
         real = self._plain
         with self._follower._lock:
+            _set_ntotal(real, self._holder.ntotal)  # a signal's handler may get here during `_add`
             if (linked := real.hnsw.levels.size()) < real.ntotal:
                 x, linker = faiss_contents(self._holder)[0], _Linker(real.d, 2, real.metric_type)
                 linker.storage.add(x[:linked])
@@ -130,6 +138,7 @@ class _IDMap(Replaced):
     """It shares the follower of `index`, and turns the positions that it finds into ids."""
 
     _inner: Holding
+    _whole: Any  # the real inner index, as a pointer that does not own it
     id_map, own_fields = forwarded("_plain", "id_map own_fields")
     (add,) = forwarded("_plain", "add")  # which refuses
 
@@ -143,6 +152,7 @@ class _IDMap(Replaced):
 
     def _completed(self) -> Any:
         self._inner._completed()
+        self._plain.index = self._whole  # a signal's handler may get here during `add_with_ids`
         return self._plain
 
     def _ids(self) -> np.ndarray:
@@ -166,20 +176,21 @@ class _IDMap(Replaced):
     @until_released
     def add_with_ids(self, x: Any, ids: Any, *arguments: Any, **named: Any) -> None:
         real = self._plain
-        with self._inner._adding(x):
-            whole = real.index
+
+        def add() -> None:
             try:
                 real.index = self._inner._holder
                 real.add_with_ids(x, ids, *arguments, **named)
             finally:
-                real.index = whole
+                real.index = self._whole
+
+        self._inner._add(add, x)
 
     @until_released
     def remove_ids(self, x: Any) -> int:
         if isinstance(self._inner, _IVF):
             return self._released("an id map loses track of an IVF index's ids when some are removed").remove_ids(x)
-        with self._inner._removing(x, self._ids()):
-            return self._plain.remove_ids(x)
+        return self._inner._remove(partial(self._plain.remove_ids, x), x, self._ids())
 
 
 CLASSES: dict[type, type] = {
@@ -200,7 +211,10 @@ def _holder_of(index: Any) -> Any:
         return None
     if isinstance(index, faiss.IndexIVF):
         lists = faiss.downcast_InvertedLists(index.invlists)  # type: ignore[arg-type]
-        return faiss.downcast_index(index) if isinstance(lists, faiss.ArrayInvertedLists) else None
+        is_mapped = getattr(lists, "read_only", False) and not lists.filename  # type: ignore[attr-defined]
+        is_small = index.ntotal * index.code_size <= _LARGEST_MAPPED
+        is_readable = isinstance(lists, faiss.ArrayInvertedLists) or (is_mapped and is_small)
+        return faiss.downcast_index(index) if is_readable else None
     holder = faiss.downcast_index(index.storage if isinstance(index, faiss.IndexHNSW) else index)
     return holder if type(holder) in CLASSES and holder.metric_type == index.metric_type else None
 
@@ -221,7 +235,7 @@ def replaced_around(id_map: Any, inner: Any) -> Any:
     """`id_map`, replaced in place if the index inside it, `inner`, has been."""
     if not isinstance(inner, Holding):
         return id_map
-    return _become(id_map, _inner=inner, _follower=inner._follower, _family=inner._family)
+    return _become(id_map, _inner=inner, _whole=id_map.index, _follower=inner._follower, _family=inner._family)
 
 
 def replaced(index: Any, choices: Choices) -> Any:

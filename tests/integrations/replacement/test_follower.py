@@ -123,6 +123,39 @@ def test_small_changes_keep_the_tables(kind, monkeypatch, through_the_tables):
     assert has_tables(index)
 
 
+@pytest.mark.parametrize("dtype", [np.uint64, str])
+@pytest.mark.parametrize("kind", ["IVF8,Flat", "IDMap2,Flat"])
+def test_ids_are_cast_as_faiss_casts_them(kind, dtype):
+    ids = (np.arange(len(XQ)) + np.iinfo(np.int64).min).astype(dtype)
+    with adapter.replace_faiss(eager=True):
+        (index := filled(made(kind, L2), XB, np.arange(HASHED))).search(XQ, 5)
+    index.add_with_ids(XQ, ids)
+    assert index.remove_ids(ids[:5]) == 5 and has_tables(index)
+    found = index.search(XQ, 1)[1].ravel()
+    assert (found[:5] >= 0).all() and (found[5:] == ids[5:].astype(np.int64)).all()
+
+
+@pytest.mark.parametrize("rows", [0, HASHED])
+def test_an_ivf_index_numbers_on_past_the_rows_with_nan_that_it_dropped(rows):
+    def program():
+        index = filled(filled(made("IVF8,Flat", L2), XB[:rows]), np.full((2, D), np.nan, np.float32))
+        index.search(XQ, 1)
+        return filled(index, XQ).search(XQ, 1)[1]
+
+    with adapter.replace_faiss():
+        ours = program()
+    np.testing.assert_array_equal(ours, program())
+
+
+def test_an_ivf_index_without_tables_is_copied_again_only_when_half_of_it_is_removed():
+    with adapter.replace_faiss(recall=1):
+        (index := filled(made("IVF8,Flat", L2), XB)).search(XQ, 5)
+    for gone, rows in (10, HASHED), (100, HASHED), (HASHED - 100, 100):
+        index.remove_ids(np.arange(gone))
+        assert_same_results(index.search(XB[:20], 5), oracle(XB[gone:], np.arange(gone, HASHED), L2).search(XB[:20], 5))
+        assert len(index._follower._state.store.data) == rows
+
+
 def test_updated_vectors_and_rewritten_ids_are_seen():
     with adapter.replace_faiss(eager=True):
         ivf, mapped = filled(made("IVF8,Flat", L2), XB), filled(made("IDMap,Flat", L2), XB, np.arange(HASHED))

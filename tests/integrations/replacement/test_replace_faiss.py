@@ -3,6 +3,7 @@
 import copy
 import logging
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import faiss
@@ -11,6 +12,7 @@ import pytest
 from faiss import index_factory, read_index, write_index  # as txtai does, before any replacement
 
 import adapter
+from adapter.integrations.replacement import indexes
 from tests.index.support import (
     HASHED,
     IP,
@@ -133,13 +135,62 @@ def test_a_save_that_fails_leaves_the_old_file(tmp_path):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
-def test_a_mapped_flat_index_is_searched_in_its_file_and_mapped_lists_stay_with_faiss(tmp_path):
+def test_mapped_files_are_replaced_unless_large_lists_would_have_to_be_copied(tmp_path, monkeypatch):
     for kind in "Flat", "IVF8,Flat":
         write_index(full(kind)[0], str(tmp_path / kind))
     with adapter.replace_faiss(eager=True):
         flat = read_index(str(tmp_path / "Flat"), faiss.IO_FLAG_MMAP_IFC)
+        ivf = read_index(str(tmp_path / "IVF8,Flat"), faiss.IO_FLAG_MMAP)
+        monkeypatch.setattr(indexes, "_LARGEST_MAPPED", XB.nbytes - 1)
         assert not is_replaced(read_index(str(tmp_path / "IVF8,Flat"), faiss.IO_FLAG_MMAP))
-    assert recall(flat.search(XQ, 5)[1], TRUTH[1]) > 0.95 and has_tables(flat)
+    for index in flat, ivf:
+        assert recall(index.search(XQ, 5)[1], TRUTH[1]) > 0.95 and has_tables(index)
+
+
+@pytest.mark.parametrize("rows", [0, 10, 300])
+@pytest.mark.parametrize("saved", [faiss.serialize_index, lambda index: faiss.vector_to_array(index.codes)])
+def test_nothing_is_left_of_the_rows_that_a_flat_index_held_before_a_reset(saved, rows):
+    def program():
+        (index := filled(faiss.IndexFlatL2(D), XB[-100:])).search(XQ, 5)
+        index.reset()
+        xq = XB[-100:] if rows else XB[:0]  # FAISS 1.12 answers from an empty index with uninitialised memory
+        return filled(index, XB[:rows]).search(xq, 5)[1], saved(index)
+
+    with adapter.replace_faiss():
+        ours = program()
+    assert_identical(ours, program())
+
+
+@pytest.mark.parametrize("event", ["c_call", "c_return"])
+@pytest.mark.parametrize("kind", ["Flat", "IVF8,Flat", "HNSW8", "IDMap2,HNSW8"])
+def test_a_signal_handler_can_save_and_search_in_the_middle_of_an_add(kind, event):
+    def handler(frame, happened, function):
+        if happened == event and "_add" in function.__name__:
+            saved.append(faiss.serialize_index(index))
+            index.search(XQ, 5)
+
+    ids, saved = IDS if "IDMap" in kind else np.arange(HASHED), []
+    with adapter.replace_faiss(recall=1):
+        index = made(kind, L2)
+        for part in slice(100), slice(100, None):
+            sys.setprofile(handler)
+            try:
+                filled(index, XB[part], ids[part] if "IDMap" in kind else None)
+            finally:
+                sys.setprofile(None)
+            scores, places = faiss.knn(XQ, XB[: part.stop], 5)
+            assert_same_results(index.search(XQ, 5), (scores, ids[places]))
+    assert is_replaced(index)
+    loaded = faiss.deserialize_index(saved[-1])
+    inner = faiss.downcast_index(getattr(loaded, "index", loaded))
+    assert inner.ntotal == loaded.ntotal == (100 if event == "c_call" else HASHED)
+    assert "HNSW" not in kind or inner.hnsw.levels.size() == inner.storage.ntotal == inner.ntotal
+
+
+def test_merge_from_takes_its_arguments_by_name():
+    with adapter.replace_faiss(recall=1):
+        (index := made("IVF8,Flat", L2)).merge_from(otherIndex=full("IVF8,Flat")[0], add_id=7)
+    assert_same_results(index.search(XQ, 5), (TRUTH[0], TRUTH[1] + 7))
 
 
 @pytest.mark.parametrize("copied", [faiss.clone_index, copy.deepcopy, lambda index: pickle.loads(pickle.dumps(index))])
@@ -256,8 +307,19 @@ def test_nan_in_a_row_or_a_query_is_never_found_as_in_faiss(k, eager):
     with adapter.replace_faiss(eager=eager):
         index, clean = filled(faiss.IndexFlatIP(D), xb), filled(faiss.IndexFlatIP(D), XB)
     assert_same_results(index.search(XQ, k), oracle(XB[kept], np.flatnonzero(kept)).search(XQ, k))
-    assert_identical(clean.search(xq, 5), oracle(XB).search(xq, 5))
+    assert_same_results(clean.search(xq, 5, recall=1), oracle(XB).search(xq, 5))
     assert is_replaced(clean)
+
+
+@pytest.mark.parametrize("kind", ["IVF8,Flat", "IDMap2,HNSW8"])
+def test_queries_with_nan_do_not_lower_the_recall_of_their_batch(kind):
+    (xq := XQ.copy())[[0, 7, 8, -1], 2] = np.nan
+    with adapter.replace_faiss(recall=1):
+        index, ids = full(kind)
+    truth, radius = oracle(XB, ids, L2), float(np.median(TRUTH[0]))
+    assert_same_results(index.search(xq, 5), truth.search(xq, 5))
+    assert set(pairs(index.range_search(xq, radius))) == set(pairs(truth.range_search(xq, radius)))
+    assert (index.search(xq[:1], 5)[1] == -1).all()
 
 
 MISTAKES = {
