@@ -1,6 +1,7 @@
 """Fast embedding search at the recall you ask for, by changing one line of FAISS code."""
 
 from adapter.auditing import AuditReport, audit
+from adapter.collection import Collection
 from adapter.index.hyperplane import IndexHyperplaneLSH
 from adapter.index.masked import IndexMaskedLSH
 from adapter.integrations import from_faiss, patch_faiss, replace_faiss, to_faiss
@@ -15,6 +16,7 @@ __all__ = [
     "METRIC_INNER_PRODUCT",
     "METRIC_L2",
     "AuditReport",
+    "Collection",
     "DimensionMask",
     "IndexFileError",
     "IndexHyperplaneLSH",
