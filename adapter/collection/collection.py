@@ -103,7 +103,7 @@ class Collection:
         """
         x = as_rows(vectors if np.shape(vectors) != (0,) else np.zeros((0, self.d)), self.d, "vectors")
         self._empty.train(x)  # refuses whatever the index would, before it is stored
-        ids = as_string_ids(ids, n := len(x))
+        x, ids = x.astype(tables.VECTOR, copy=False), as_string_ids(ids, n := len(x))
         documents = [None] * n if documents is None else as_list(documents, "documents", n)
         metadata = [None] * n if metadata is None else as_list(metadata, "metadata", n)
         records = {

@@ -5,8 +5,9 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ _PRAGMAS = (
     "journal_mode = WAL",  # readers and the writer do not wait for each other
     "synchronous = FULL",  # a commit returns once it is on the disk
     "fullfsync = ON",  # on macOS too
+    "cache_size = -32768",  # KiB at most, for each connection: the default holds only 128 such pages
 )
 _BUSY_SECONDS = 0.1  # that SQLite waits for a lock, before Python gets a chance to handle Ctrl-C
 _WAL_BYTES = 64 << 20  # past this size the log is emptied, which SQLite never does while readers keep overlapping
@@ -130,6 +132,13 @@ def in_pieces(values: Sequence[Any]) -> Iterator[tuple[str, Sequence[Any]]]:
     for start in range(0, len(values), _VARIABLES):
         piece = values[start : start + _VARIABLES]
         yield f"({','.join('?' * len(piece))})", piece
+
+
+def insert(db: sqlite3.Connection, table: str, width: int, entries: Iterable[tuple[Any, ...]]) -> None:
+    """Many entries to a statement. `executemany` is slower, and waits for the GIL after each entry."""
+    values, marks = chain.from_iterable(entries), f"({','.join('?' * width)})"
+    while piece := list(islice(values, _VARIABLES // width * width)):
+        db.execute(f"INSERT INTO {table} VALUES {','.join([marks] * (len(piece) // width))}", piece)
 
 
 def select_rows(db: sqlite3.Connection, source: str, values: Sequence[Any] = ()) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adapter.collection.database import in_pieces, joined, select_rows
+from adapter.collection.database import in_pieces, insert, joined, select_rows
 from adapter.collection.values import fields_of
 from adapter.validation import check_total
 
@@ -28,7 +28,7 @@ _SCHEMA = (
     "CREATE TABLE changes (number INTEGER PRIMARY KEY, stamp INTEGER, last_row INTEGER, n_rows INTEGER, removed BLOB)",
     "INSERT INTO changes VALUES (0, random(), 0, 0, x'')",
 )
-_VECTOR, _ROW = np.dtype("<f4"), np.dtype("<i8")
+VECTOR, _ROW = np.dtype("<f4"), np.dtype("<i8")
 _READ_BYTES = 1 << 20  # of vectors that are copied at once
 
 
@@ -43,7 +43,7 @@ class Change(NamedTuple):
 
 class NewRecord(NamedTuple):
     id: str
-    vector: np.ndarray
+    vector: np.ndarray  # of type `VECTOR`
     document: str | None
     metadata: dict[str, Any]
     json: str
@@ -92,7 +92,7 @@ def vectors_after(db: sqlite3.Connection, row: int, d: int) -> tuple[np.ndarray,
     x, done = np.empty((len(rows), d), np.float32), 0
     cursor = db.execute("SELECT vector FROM vectors WHERE row > ? ORDER BY row", (row,))
     while some := cursor.fetchmany(_READ_BYTES // (4 * d)):
-        x[done : done + len(some)] = np.frombuffer(b"".join([vector for (vector,) in some]), _VECTOR).reshape(-1, d)
+        x[done : done + len(some)] = np.frombuffer(b"".join([vector for (vector,) in some]), VECTOR).reshape(-1, d)
         done += len(some)
     if done != len(rows):
         raise sqlite3.DatabaseError(f"the database is damaged: {len(rows):,} records have {done:,} vectors")
@@ -116,7 +116,7 @@ def records_of(db: sqlite3.Connection, rows: Sequence[int]) -> Iterator[tuple[in
 
 def vectors_of(db: sqlite3.Connection, rows: Sequence[int]) -> dict[int, np.ndarray]:
     return {
-        row: np.frombuffer(vector, _VECTOR).astype(np.float32)
+        row: np.frombuffer(vector, VECTOR).astype(np.float32)
         for marks, piece in in_pieces(rows)
         for row, vector in db.execute(f"SELECT row, vector FROM vectors WHERE row IN {marks}", piece)
     }
@@ -133,10 +133,9 @@ def change(db: sqlite3.Connection, removed: np.ndarray, added: Sequence[NewRecor
         for table in "records", "vectors", "fields":
             db.execute(f"DELETE FROM {table} WHERE row IN {marks}", piece)
     new = list(enumerate(added, before.last_row + 1))
-    db.executemany("INSERT INTO records VALUES (?, ?, ?, ?)", ((row, r.id, r.document, r.json) for row, r in new))
-    db.executemany("INSERT INTO vectors VALUES (?, ?)", ((row, r.vector.astype(_VECTOR).data) for row, r in new))
-    fields = ((row, *field) for row, r in new for field in fields_of(r.metadata))
-    db.executemany("INSERT OR IGNORE INTO fields VALUES (?, ?, ?, ?)", fields)  # a list may repeat a member
+    insert(db, "records", 4, ((row, record.id, record.document, record.json) for row, record in new))
+    insert(db, "vectors", 2, ((row, record.vector.data) for row, record in new))
+    insert(db, "fields", 4, (field for row, record in new for field in fields_of(row, record.metadata)))
     logged = number, before.last_row + len(added), n_rows, removed.astype(_ROW).tobytes()
     db.execute("INSERT INTO changes VALUES (?, random(), ?, ?, ?)", logged)
     # An index that has missed more changes than there are rows is built anew as quickly as it would catch up.

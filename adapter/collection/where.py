@@ -7,7 +7,7 @@ import numpy as np
 
 from adapter.collection.conditions import AllOf, AnyOf, Condition, Match, Not
 from adapter.collection.database import in_pieces
-from adapter.collection.values import IN_LIST, Kind, Scalar, as_json, as_text, filed
+from adapter.collection.values import IN_LIST, NUMBER, TEXT, Scalar, as_json, as_text, filed
 from adapter.limits import MAX_CONDITIONS, MAX_KEY, MAX_LISTED, MAX_NESTING
 
 _COMPARISONS = {"$gt": "> ?", "$gte": ">= ?", "$lt": "< ?", "$lte": "<= ?"}
@@ -69,7 +69,7 @@ class _Parser:
             return among if operator == "$in" else Not(among)
         kind, value = _scalar(operand, name)
         if operator in _COMPARISONS:
-            if kind not in (Kind.NUMBER, Kind.TEXT):
+            if kind not in (NUMBER, TEXT):
                 raise ValueError(f"{name} takes a number or a string, got {operand!r}")
             return Match(key, kind, (_COMPARISONS[operator],), (value,))
         equal = Match(key, kind + IN_LIST if operator == "$contains" else kind, ("= ?",), (value,))
