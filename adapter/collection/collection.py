@@ -20,7 +20,7 @@ from adapter.files import local_path
 from adapter.index.base import Index
 from adapter.limits import MAX_DOCUMENT, MAX_K
 from adapter.mask import DimensionMask
-from adapter.validation import as_rows, whole_number
+from adapter.validation import as_array, as_rows, whole_number
 
 
 class Record(NamedTuple):
@@ -101,7 +101,8 @@ class Collection:
             documents: n strings, or None for any of them.
             metadata: n dictionaries of JSON values, or None for any of them.
         """
-        x = as_rows(vectors if np.shape(vectors) != (0,) else np.zeros((0, self.d)), self.d, "vectors")
+        x = as_array(vectors, "vectors")
+        x = as_rows(x.reshape(0, self.d) if x.shape == (0,) else x, self.d, "vectors")
         self._empty.train(x)  # refuses whatever the index would, before it is stored
         x, ids = x.astype(tables.VECTOR, copy=False), as_string_ids(ids, n := len(x))
         documents = [None] * n if documents is None else as_list(documents, "documents", n)
@@ -141,7 +142,7 @@ class Collection:
         """
         xq, k, picked = as_rows(x, self.d), whole_number(k, "k", 1, MAX_K), _Picked.of(ids, where)
         with self._database.reading() as db:
-            index = self._cache.begin(db).index
+            index = self._cache.begin(db)
             allowed = picked.rows(db, index)
             k = min(k, max(index.ntotal if allowed is None else len(allowed), 1))
             scores, rows = index.search(xq, k, allowed=allowed, recall=recall)

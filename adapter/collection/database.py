@@ -1,5 +1,6 @@
 """Transactions on one SQLite file, for any number of threads and processes."""
 
+import errno
 import os
 import sqlite3
 import threading
@@ -66,18 +67,26 @@ class Database:
     def __init__(self, path: Path) -> None:
         self._path, self._wal = path, path.with_name(f"{path.name}-wal")
         self._idle: list[sqlite3.Connection] = []
+        self._file: os.stat_result | None = None
         self._close = weakref.finalize(self, _close_all, self._idle)
         self._close.atexit = False  # other handlers may still need it
         with _door:
             _databases.add(self)
 
     def close(self) -> None:
-        self._close()
+        with _door:
+            self._close()
+
+    def _check_open(self) -> None:
+        if not self._close.alive:
+            raise ValueError(f"the collection in {self._path.parent} is closed")
+        # SQLite would go on writing to a file that has been deleted. `stat` refuses one that is missing.
+        if self._file and not os.path.samestat(self._file, self._path.stat()):
+            raise OSError(errno.ESTALE, "the collection was replaced while open: open it again", str(self._path))
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
-        if not self._close.alive:
-            raise ValueError(f"the collection in {self._path.parent} is closed")
+        self._check_open()
         with _door:
             is_new = not self._idle
             db = self._connect() if is_new else self._idle.pop()
@@ -99,7 +108,9 @@ class Database:
             _in_use.discard(db)
 
     def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        self._file = self._file or self._path.stat()
+        return db
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
