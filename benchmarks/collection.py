@@ -58,7 +58,7 @@ def workload(data: VectorSet, records: Records, span_of: Callable[[int], Span | 
         params = None
         if span:
             rows = np.flatnonzero((columns[span.key] >= span.low) & (columns[span.key] < span.end))
-            params = faiss.SearchParameters(sel=faiss.IDSelectorArray(rows))
+            params = faiss.SearchParameters(sel=faiss.IDSelectorArray(rows))  # type: ignore[call-arg]
         floors.append(flat.search(query[None], K, params=params)[0][0, -1])
     return Workload(spans, floors)
 
@@ -66,7 +66,7 @@ def workload(data: VectorSet, records: Records, span_of: Callable[[int], Span | 
 def hits(records: Records, query: np.ndarray, span: Span | None, floor: float, ids: list[str]) -> int:
     """The results that pass the filter, and score as well as the last true neighbour but for rounding."""
     rows = [row for row in {*map(int, ids)} if not span or span.low <= records.metadata[row][span.key] < span.end]
-    return np.count_nonzero(records.vectors[rows] @ query >= floor - ROUNDING * abs(floor))
+    return int(np.count_nonzero(records.vectors[rows] @ query >= floor - ROUNDING * abs(floor)))
 
 
 def query_cell(store: Store, records: Records, queries: np.ndarray, load: Workload) -> str:

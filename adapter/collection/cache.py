@@ -28,7 +28,7 @@ _logger = logging.getLogger("adapter.collection")
 class View(NamedTuple):
     """An index that holds the rows as one change left them. Nothing changes it."""
 
-    index: Index
+    frozen: Index
     change: Change
 
 
@@ -47,7 +47,7 @@ class IndexCache:
             latest = tables.latest_change(begin_reading(db))
             if self._view is None or self._view.change != latest:
                 self._view = self._caught_up(db, latest)
-            return self._view.index
+            return self._view.frozen
 
     def _caught_up(self, db: sqlite3.Connection, latest: Change) -> View:
         held = self._view and tables.logged_change(db, self._view.change.number, self._view.change.stamp)

@@ -67,7 +67,7 @@ class Collection:
         **options: Any,
     ) -> None:
         named = {"d": d, "metric": metric, "mask": mask}
-        self._given = {name: value for name, value in named.items() if value is not None} | options
+        self._given: dict[str, Any] = {name: value for name, value in named.items() if value is not None} | options
         self._path = local_path(path).resolve()  # the working folder may change, or a link
         self._database, self._empty = open_database(self._path, self._given)
         self._cache, self._has_written = IndexCache(self._path, self._empty), False
@@ -147,12 +147,12 @@ class Collection:
             k = min(k, max(index.ntotal if allowed is None else len(allowed), 1))
             scores, rows = index.search(xq, k, allowed=allowed, recall=recall)
             wanted = list({*rows.ravel().tolist()} - {-1})
-            records = {row: record for row, *record in tables.records_of(db, wanted)}
+            records = {record[0]: record for record in tables.records_of(db, wanted)}
             stored = tables.vectors_of(db, wanted) if vectors else {}
         self._cache.save_if_due()
 
         def hit(row: int, score: float) -> Hit:
-            id, document, metadata = records[row]
+            _, id, document, metadata = records[row]
             return Hit(id, score, document, json.loads(metadata), stored.get(row))
 
         return [

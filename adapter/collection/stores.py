@@ -16,7 +16,7 @@ def open_for_store(
     with suppress(FileNotFoundError):
         Collection(path).close()
         return Collection(path, **options)
-    cosine = {"normalize": True} if options.get("metric") is None else {}
+    cosine: dict[str, Any] = {"normalize": True} if options.get("metric") is None else {}
     return Collection(path, **cosine | options | {"d": options.get("d") or width()})
 
 

@@ -23,7 +23,8 @@ _SCHEMA = (
     "CREATE TABLE records (row INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, document TEXT, metadata TEXT NOT NULL)",
     "CREATE TABLE vectors (row INTEGER PRIMARY KEY, vector BLOB NOT NULL)",
     # `value` has no type, so that SQLite converts nothing.
-    "CREATE TABLE fields (row INTEGER, key TEXT, kind INTEGER, value, PRIMARY KEY (row, key, kind, value)) WITHOUT ROWID",
+    "CREATE TABLE fields (row INTEGER, key TEXT, kind INTEGER, value, PRIMARY KEY (row, key, kind, value)) "
+    "WITHOUT ROWID",
     "CREATE INDEX fields_by_value ON fields (key, kind, value)",
     "CREATE TABLE changes (number INTEGER PRIMARY KEY, stamp INTEGER, last_row INTEGER, n_rows INTEGER, removed BLOB)",
     "INSERT INTO changes VALUES (0, random(), 0, 0, x'')",

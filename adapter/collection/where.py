@@ -1,4 +1,4 @@
-"""Read a user's `where` into a condition. Whatever is not understood is an error, since it could show the wrong rows."""
+"""Read a user's `where` into a condition. What is not understood is an error: dropping it would show other rows."""
 
 from collections.abc import Mapping, Set
 from typing import Any
