@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from adapter.collection import tables
 from adapter.collection.database import begin_reading
+from adapter.collection.listings import Listings
 from adapter.collection.tables import Change
 from adapter.index.base import Index
 from adapter.index.snapshot import Snapshot
@@ -26,10 +27,11 @@ _logger = logging.getLogger("adapter.collection")
 
 
 class View(NamedTuple):
-    """An index that holds the rows as one change left them. Nothing changes it."""
+    """An index that holds the rows as one change left them, and that nothing changes."""
 
     frozen: Index
     change: Change
+    listings: Listings
 
 
 class IndexCache:
@@ -41,16 +43,17 @@ class IndexCache:
         self._saved: Change | None = None  # the last change that is known to be in a file, or that a save was tried for
         self._due: tuple[View, list[str]] | None = None  # what is to be saved, and the files that it replaces
 
-    def begin(self, db: sqlite3.Connection) -> Index:
-        """Begin a reading transaction on `db`, and return an index of exactly the rows that it sees."""
+    def begin(self, db: sqlite3.Connection) -> View:
+        """Begin a reading transaction on `db`, and return a view of exactly the rows that it sees."""
         with self._lock:  # so that no transaction is older than the index
             latest = tables.latest_change(begin_reading(db))
             if self._view is None or self._view.change != latest:
                 self._view = self._caught_up(db, latest)
-            return self._view.frozen
+            return self._view
 
     def _caught_up(self, db: sqlite3.Connection, latest: Change) -> View:
         held = self._view and tables.logged_change(db, self._view.change.number, self._view.change.stamp)
+        listings = self._view.listings if self._view and held else Listings()
         self._view = None  # if this fails half way, the next search starts afresh
         if not held:
             self._index = clone_index(self._empty)
@@ -60,7 +63,7 @@ class IndexCache:
             self._index.remove_ids(removed)
         rows, x = tables.vectors_after(db, held.last_row if held else 0, self._empty.d)
         self._index.add_with_ids(x, rows)
-        view, was_slow = View(clone_index(self._index), latest), time.monotonic() - start > _SLOW_SECONDS
+        view, was_slow = View(clone_index(self._index), latest, listings), time.monotonic() - start > _SLOW_SECONDS
         if (was_slow and held != latest) or (_is_stale(self._saved, latest) and self.needs_saving(db)):
             self._saved, self._due = latest, (view, [file.string for file in self._files()])
         return view
@@ -99,7 +102,7 @@ class IndexCache:
         due, self._due = self._due, None
         if due is None:
             return
-        (index, change), older = due
+        (index, change, _), older = due
         try:
             write_index(index, path := self._path(change))
         except IndexFileError as error:

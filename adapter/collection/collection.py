@@ -3,7 +3,7 @@
 import json
 import os
 import sqlite3
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +17,6 @@ from adapter.collection.settings import open_database
 from adapter.collection.values import as_list, as_metadata, as_string_ids, as_text
 from adapter.collection.where import parse
 from adapter.files import local_path
-from adapter.index.base import Index
 from adapter.limits import MAX_DOCUMENT, MAX_K
 from adapter.mask import DimensionMask
 from adapter.validation import as_array, as_rows, whole_number
@@ -142,8 +141,8 @@ class Collection:
         """
         xq, k, picked = as_rows(x, self.d), whole_number(k, "k", 1, MAX_K), _Picked.of(ids, where)
         with self._database.reading() as db:
-            index = self._cache.begin(db)
-            allowed = picked.rows(db, index)
+            index, change, listings = self._cache.begin(db)
+            allowed = picked.rows(Source(db, change, lambda: index.ids, listings))
             k = min(k, max(index.ntotal if allowed is None else len(allowed), 1))
             scores, rows = index.search(xq, k, allowed=allowed, recall=recall)
             wanted = list({*rows.ravel().tolist()} - {-1})
@@ -167,8 +166,7 @@ class Collection:
         """
         picked = _Picked.of(ids, where)
         with self._database.reading() as db:
-            rows = picked.rows(begin_reading(db))
-            wanted = np.unique(tables.all_rows(db) if rows is None else rows).tolist()
+            wanted = picked.stored_rows(begin_reading(db)).tolist()
             vectors = tables.vectors_of(db, wanted)
             found = {
                 id: Record(id, vectors[row], document, json.loads(metadata))
@@ -188,10 +186,9 @@ class Collection:
 
     def _delete(self, picked: "_Picked") -> int:
         with self._database.writing() as db:
-            rows = picked.rows(db)
-            count = tables.change(db, tables.all_rows(db) if rows is None else rows)
+            tables.change(db, rows := picked.stored_rows(db))
         self._has_written = True
-        return count
+        return len(rows)
 
     def __len__(self) -> int:
         with self._database.reading() as db:
@@ -245,11 +242,13 @@ class _Picked(NamedTuple):
     def of(cls, ids: Any, where: Any) -> Self:
         return cls(None if ids is None else as_string_ids(ids), parse(where))
 
-    def rows(self, db: sqlite3.Connection, index: Index | None = None) -> np.ndarray | None:
-        """The rows that both pick, or None if neither was given. An index lists all the rows faster than SQLite."""
-        rows = None if self.ids is None else tables.rows_of(db, self.ids)
-        if self.condition is None:
-            return rows
-        if index is None:
-            return self.condition.rows(Source(db, tables.latest_change(db).n_rows, partial(tables.all_rows, db)), rows)
-        return self.condition.rows(Source(db, index.ntotal, lambda: index.ids), rows)
+    def rows(self, source: Source) -> np.ndarray | None:
+        """The rows that both pick, or None if neither was given."""
+        rows = None if self.ids is None else tables.rows_of(source.db, self.ids)
+        return rows if self.condition is None else self.condition.rows(source, rows)
+
+    def stored_rows(self, db: sqlite3.Connection) -> np.ndarray:
+        """Those rows, or else all, from the database alone: each once, ascending."""
+        source = Source(db, tables.latest_change(db), cache(partial(tables.all_rows, db)), None)
+        rows = self.rows(source)
+        return np.unique(source.all_rows() if rows is None else rows)

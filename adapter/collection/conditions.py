@@ -6,11 +6,13 @@ Arrays of rows are in no order, and may repeat a row.
 
 import sqlite3
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from adapter.collection.database import in_pieces, joined, select_rows
+from adapter.collection.listings import BROAD_SHARE, Comparison, Listings
+from adapter.collection.tables import Change
 
 _LOOK_UP_COST = 4  # measured: looking up one row's value takes as long as listing so many rows from the index
 _FEW_ROWS = 256  # are listed so quickly that a narrower condition is not worth looking for
@@ -21,35 +23,31 @@ class Source(NamedTuple):
     """One view of the database."""
 
     db: sqlite3.Connection
-    n_rows: int
+    change: Change
     all_rows: Callable[[], np.ndarray]
+    listings: Listings | None  # only for a search, whose index passes over the rows that have been removed
+
+    @property
+    def broad(self) -> int:
+        """A comparison that more rows pass is broad."""
+        return max(int(BROAD_SHARE * self.change.n_rows), _FEW_ROWS)
 
 
-class Match(NamedTuple):
-    """A key has a value of this kind that passes the tests."""
-
-    key: str
-    kind: int
-    tests: tuple[str, ...]  # SQL of our own, such as `>= ?`
-    values: tuple[Any, ...]
-
-    def _sql(self, column: str) -> str:
-        return " AND ".join(["key = ? AND kind = ?", *(f"{column} {test}" for test in self.tests)])
-
+class Match(Comparison):
     def exceeds(self, source: Source, count: int) -> bool:
         """Whether more than `count` rows match. It takes time for no more than that many."""
-        sql = f"SELECT 1 FROM fields WHERE {self._sql('value')} LIMIT 1 OFFSET ?"
-        return bool(source.db.execute(sql, (self.key, self.kind, *self.values, count)).fetchall())
+        sql = f"SELECT 1 FROM {self.sql()} LIMIT 1 OFFSET ?"
+        return bool(source.db.execute(sql, (*self.arguments, count)).fetchall())
 
     def rows(self, source: Source, among: np.ndarray | None) -> np.ndarray:
         """The rows that match: of all, or of those `among`."""
-        values = self.key, self.kind, *self.values
-        if among is not None and self.exceeds(source, _LOOK_UP_COST * len(among)):
-            # The plus sign keeps SQLite from trying each listed value for each row, and from the other index.
-            sql = f"fields WHERE {self._sql('+value')} AND row IN "
-            pieces = in_pieces(np.sort(among).tolist())
-            return joined([select_rows(source.db, sql + marks, (*values, *rows)) for marks, rows in pieces])
-        rows = select_rows(source.db, f"fields WHERE {self._sql('value')}", values)
+        if among is not None and len(among) <= source.broad and self.exceeds(source, _LOOK_UP_COST * len(among)):
+            sql, pieces = f"{self.sql(value='+value')} AND row IN ", in_pieces(np.sort(among).tolist())
+            return joined([select_rows(source.db, sql + marks, (*self.arguments, *rows)) for marks, rows in pieces])
+        if source.listings and not self.tests[0].startswith("IN") and self.exceeds(source, source.broad):
+            rows = source.listings.rows(source.db, source.change, self)
+        else:
+            rows = select_rows(source.db, self.sql(), self.arguments)
         return rows if among is None else rows[np.isin(rows, among)]
 
 
@@ -61,7 +59,7 @@ class AllOf(NamedTuple):
 
     def _narrowest_first(self, source: Source) -> list["Condition"]:
         count = _FEW_ROWS
-        while len(self.parts) > 1 and count * _LOOK_UP_COST < source.n_rows:  # past that, each is listed anyway
+        while len(self.parts) > 1 and count <= source.broad:  # past that, each is listed anyway
             for place, part in enumerate(self.parts):
                 if not part.exceeds(source, count):
                     return [part, *self.parts[:place], *self.parts[place + 1 :]]
@@ -86,7 +84,7 @@ class AnyOf(NamedTuple):
         found: list[np.ndarray] = []
         for part in self.parts:
             found.append(part.rows(source, among))
-            if len(found) > _UNMERGED and sum(map(len, found)) > 2 * source.n_rows:
+            if len(found) > _UNMERGED and sum(map(len, found)) > 2 * source.change.n_rows:
                 found = [np.unique(joined(found))]
         return joined(found)
 

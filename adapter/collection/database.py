@@ -108,7 +108,7 @@ class Database:
             _in_use.discard(db)
 
     def _connect(self) -> sqlite3.Connection:
-        db = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         self._file = self._file or self._path.stat()
         return db
 

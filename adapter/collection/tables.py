@@ -123,11 +123,11 @@ def vectors_of(db: sqlite3.Connection, rows: Sequence[int]) -> dict[int, np.ndar
     }
 
 
-def change(db: sqlite3.Connection, removed: np.ndarray, added: Sequence[NewRecord] = ()) -> int:
-    """Remove rows that exist, then add records whose ids are free, and log it. Return how many were removed."""
-    removed, before = np.unique(removed), latest_change(db)
+def change(db: sqlite3.Connection, removed: np.ndarray, added: Sequence[NewRecord] = ()) -> None:
+    """Remove distinct rows that exist, then add records whose ids are free, and log it."""
     if not len(removed) and not added:
-        return 0
+        return
+    before = latest_change(db)
     number, n_rows = before.number + 1 + len(removed), before.n_rows - len(removed) + len(added)
     check_total(n_rows)
     for marks, piece in in_pieces(removed.tolist()):
@@ -141,4 +141,3 @@ def change(db: sqlite3.Connection, removed: np.ndarray, added: Sequence[NewRecor
     db.execute("INSERT INTO changes VALUES (?, random(), ?, ?, ?)", logged)
     # An index that has missed more changes than there are rows is built anew as quickly as it would catch up.
     db.execute("DELETE FROM changes WHERE number < ?", (number - n_rows,))
-    return len(removed)

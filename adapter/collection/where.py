@@ -7,6 +7,7 @@ import numpy as np
 
 from adapter.collection.conditions import AllOf, AnyOf, Condition, Match, Not
 from adapter.collection.database import in_pieces
+from adapter.collection.listings import BROAD_SHARE
 from adapter.collection.values import IN_LIST, NUMBER, TEXT, Scalar, as_json, as_text, filed
 from adapter.limits import MAX_CONDITIONS, MAX_KEY, MAX_LISTED, MAX_NESTING
 
@@ -79,8 +80,11 @@ class _Parser:
         if not isinstance(operand, list | tuple | range | Set | np.ndarray):
             raise ValueError(f"{name} takes a list, got {operand!r:.80}")
         self._count(0, len(operand))
+        members = dict.fromkeys(_scalar(member, name) for member in operand)
+        if len(members) * BROAD_SHARE <= 1:  # so few values may each be broad
+            return AnyOf([Match(key, kind, ("= ?",), (value,)) for kind, value in members])
         by_kind: dict[int, list[Scalar]] = {}
-        for kind, value in (_scalar(member, name) for member in operand):
+        for kind, value in members:
             by_kind.setdefault(kind, []).append(value)
         return AnyOf(
             [

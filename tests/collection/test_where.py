@@ -12,7 +12,7 @@ from tests.index.support import vectors
 
 def found(notes, where):
     """The rows that a filter picks, on which `get` and `search` must agree."""
-    rows = rows_of(notes.get(where=where))
+    rows = sorted(rows_of(notes.get(where=where)))
     assert sorted(rows_of(notes.search(vectors(1), len(notes), where=where)[0])) == rows
     return rows
 
@@ -21,14 +21,18 @@ def test_any_filter_picks_the_records_that_a_plain_reading_of_it_does(path, monk
     monkeypatch.setattr("adapter.collection.conditions._FEW_ROWS", 2)  # so that few rows take every path
     monkeypatch.setattr("adapter.collection.conditions._UNMERGED", 1)
     monkeypatch.setattr("adapter.collection.database._VARIABLES", 7)
+    monkeypatch.setattr("adapter.collection.listings.BROAD_SHARE", 1 / 4)
+    monkeypatch.setattr("adapter.collection.where.BROAD_SHARE", 1 / 2)
     rng, values = random.Random(0), strategies.SCALARS
     values = [*values, *(rng.choices(values, k=size) for size in range(6)), {"b": 1}]
     metadata = [{key: rng.choice(values) for key in strategies.KEYS if rng.random() < 0.9} for _ in range(200)]
     notes = with_metadata(path, metadata)
 
-    @settings(max_examples=400, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=250, derandomize=True, deadline=None, database=None)
     @given(strategies.filters)
     def check(where):
+        metadata[changed := rng.randrange(200)] = rng.choice(metadata)  # so that what is kept of the last ones ages
+        notes.upsert(f"id {changed}", vectors(1), metadata=metadata[changed])
         assert found(notes, where) == [row for row, held in enumerate(metadata) if matches(held, where)]
 
     check()
