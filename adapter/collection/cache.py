@@ -22,7 +22,7 @@ from adapter.storage.index_files import IndexFileError
 _FILE = re.compile(r"(?P<draft>\.)?cache-(?P<version>\d+)-(?P<number>\d{1,18})-(?P<stamp>[0-9a-f]{16})\.index(?(1).*)")
 _UNSAVED_SHARE, _UNSAVED_ROWS = 1 / 16, 1024  # the index is saved once the changes exceed both of these,
 _SLOW_SECONDS = 1.0  # or once catching up has taken this long, as it can when the tables are refitted.
-_DRAFT_SECONDS = 600  # a draft that has not grown for this long was left by a process that was killed
+_DRAFT_SECONDS = 60  # a draft that has not grown for this long was left by a process that was killed
 _logger = logging.getLogger("adapter.collection")
 
 
@@ -41,7 +41,7 @@ class IndexCache:
         self._index = empty  # the one that changes. Searches use a clone, which shares its memory
         self._view: View | None = None
         self._saved: Change | None = None  # the last change that is known to be in a file, or that a save was tried for
-        self._due: tuple[View, list[str]] | None = None  # what is to be saved, and the files that it replaces
+        self._due: tuple[View, list[str]] | None = None  # what is to be saved, and the files there were then
 
     def begin(self, db: sqlite3.Connection) -> View:
         """Begin a reading transaction on `db`, and return a view of exactly the rows that it sees."""
@@ -103,15 +103,26 @@ class IndexCache:
         if due is None:
             return
         (index, change, _), older = due
+        files = self._files()
+        if any(not file["draft"] and file.string not in older for file in files):
+            return  # another process has just saved
+        if any(file["draft"] and _is_growing(self._folder / file.string) for file in files):
+            self._due = self._due or due  # another is saving, unless it has been killed
+            return
         try:
             write_index(index, path := self._path(change))
         except IndexFileError as error:
             _logger.warning("The index is not saved, so the collection will be slower to open: %s", error)
             return
-        for old in (self._folder / name for name in older if name != path.name):
+        for name in {file.string for file in files} - {path.name}:
             with suppress(OSError):
-                if not old.name.startswith(".") or time.time() - old.stat().st_mtime > _DRAFT_SECONDS:
-                    old.unlink()
+                (self._folder / name).unlink()
+
+
+def _is_growing(draft: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return time.time() - draft.stat().st_mtime < _DRAFT_SECONDS
+    return True  # it has just been renamed
 
 
 def _is_stale(saved: Change | None, latest: Change) -> bool:

@@ -47,14 +47,15 @@ def test_a_search_saves_the_index_after_many_changes_and_removes_only_old_files_
     notes = stocked(path, X)
     notes.search(X[0], 1)
     [old] = cache_files(path)
-    abandoned, growing = (path / f".{old.name}.{name}.tmp" for name in ("00000000", "11111111"))
-    for file in abandoned, growing, path / "cache-mine.index":
-        file.touch()
-    os.utime(abandoned, (0, 0))
+    draft, foreign = path / f".{old.name}.00000000.tmp", path / "cache-mine.index"
+    draft.touch(), foreign.touch()
     notes.upsert(named(range(600)), OTHER[:600])
     notes.search(X[0], 1)
-    [new] = set(cache_files(path)) - {growing, path / "cache-mine.index"}
-    assert (new != old, len(cache_files(path)), adapter.read_index(new).ntotal) == (True, 3, HASHED)
+    assert set(cache_files(path)) == {old, draft, foreign}  # another process seems to be saving
+    os.utime(draft, (0, 0))
+    notes.search(X[0], 1)
+    [new] = set(cache_files(path)) - {foreign}
+    assert (new != old, foreign.exists(), adapter.read_index(new).ntotal) == (True, True, HASHED)
 
 
 def test_a_slow_catching_up_is_saved_however_few_the_changes(notes, path, monkeypatch):

@@ -109,6 +109,8 @@ def test_nodes_of_each_kind_come_back_whole(path):
     (store := LSHVectorStore(path, d=D)).add(nodes)
     assert store.get_nodes() == [node.model_copy(update={"embedding": None}) for node in nodes]
     assert ask(store, filters=filters(("doc_id", "==", "mine"))).ids == ["id 1"]
+    store.add([Document(id_="whole", text="words", embedding=NODES[0].embedding)])
+    assert store.get_nodes(["whole"])[0].get_content() == "words"
     store.client.upsert("plain", X[0], "text", {"a": 1})
     assert store.get_nodes(["plain"]) == [TextNode(id_="plain", text="text", metadata={"a": 1})]
 
