@@ -2,7 +2,6 @@
 
 import multiprocessing
 import sqlite3
-import statistics
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -44,14 +43,14 @@ def records_for(data: VectorSet) -> Records:
 
 
 class Workload(NamedTuple):
-    """The filter of each query, and the score of its `K`th true neighbour among the rows that pass."""
+    """The filter of each query, and the scores of its true neighbours among the rows that pass."""
 
     spans: list[Span | None]
-    floors: list[float]
+    scores: list[np.ndarray]
 
 
 def workload(data: VectorSet, records: Records, span_of: Callable[[int], Span | None]) -> Workload:
-    spans, floors = [span_of(number) for number in range(len(data.queries))], []
+    spans, scores = [span_of(number) for number in range(len(data.queries))], []
     columns = {key: np.array([values[key] for values in records.metadata]) for key in ("tenant", "time")}
     (flat := faiss.IndexFlatIP(data.d)).add(data.base)
     for query, span in zip(data.queries, spans, strict=True):
@@ -59,14 +58,17 @@ def workload(data: VectorSet, records: Records, span_of: Callable[[int], Span | 
         if span:
             rows = np.flatnonzero((columns[span.key] >= span.low) & (columns[span.key] < span.end))
             params = faiss.SearchParameters(sel=faiss.IDSelectorArray(rows))  # type: ignore[call-arg]
-        floors.append(flat.search(query[None], K, params=params)[0][0, -1])
-    return Workload(spans, floors)
+        D, I = flat.search(query[None], K, params=params)
+        scores.append(D[I >= 0])
+    return Workload(spans, scores)
 
 
-def hits(records: Records, query: np.ndarray, span: Span | None, floor: float, ids: list[str]) -> int:
-    """The results that pass the filter, and score as well as the last true neighbour but for rounding."""
+def recall_of(records: Records, query: np.ndarray, span: Span | None, scores: np.ndarray, ids: list[str]) -> float:
+    """A result counts if it passes the filter, and scores as well as the last true neighbour but for rounding."""
     rows = [row for row in {*map(int, ids)} if not span or span.low <= records.metadata[row][span.key] < span.end]
-    return int(np.count_nonzero(records.vectors[rows] @ query >= floor - ROUNDING * abs(floor)))
+    if not len(scores):
+        return 1.0
+    return np.count_nonzero(records.vectors[rows] @ query >= scores[-1] - ROUNDING * abs(scores[-1])) / len(scores)
 
 
 def query_cell(store: Store, records: Records, queries: np.ndarray, load: Workload) -> str:
@@ -80,7 +82,7 @@ def query_cell(store: Store, records: Records, queries: np.ndarray, load: Worklo
             answers.append(ids)
             if (seconds := seconds + taken) > CELL_SECONDS:
                 break
-        recall = np.mean(list(map(partial(hits, records), queries, *load, answers))) / K
+        recall = np.mean(list(map(partial(recall_of, records), queries, *load, answers)))
         if recall >= LEAST_RECALL:
             break
     return f"{figure(seconds / len(answers) * 1e3)} ({recall:.3f})"
@@ -104,7 +106,7 @@ def measure(name: str, folder: Path, data: VectorSet, loads: dict[str, Workload]
     row |= {f"{title}, ms": query_cell(store, records, data.queries, load) for title, load in loads.items()}
     others = records._replace(vectors=data.base[::-1])  # so that each upsert changes a vector
     times = [timed(partial(store.upsert, others.part(place, 1)))[1] for place in range(UPSERTS)]
-    return row | {"Upsert, ms": figure(statistics.mean(times) * 1e3)}
+    return row | {"Upsert, ms": figure(sum(times) / UPSERTS * 1e3)}
 
 
 def reopening(name: str, folder: Path, query: np.ndarray) -> dict[str, str]:

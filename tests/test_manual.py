@@ -24,10 +24,8 @@ def tiny():
 
 
 def test_every_page_with_examples_has_a_test():
-    tested = {
-        "README.md",
-        *(f"docs/{name}.md" for name in ("api", "faiss", "mask", "models", "replacing-faiss", "scaling-out")),
-    }
+    pages = "api", "collection", "faiss", "mask", "models", "replacing-faiss", "scaling-out"
+    tested = {"README.md", *(f"docs/{name}.md" for name in pages)}
     assert {page for page in PAGES if "```python" in text_of(page)} == tested
 
 
@@ -51,6 +49,11 @@ def test_the_api():
     names = run_examples("docs/api.md")
     assert set(names["I"].ravel()) == {1003, 1007, -1} and names["index"].planes.shape == (25, 11, 512)
     assert names["report"].recalls.shape == (50,)
+
+
+def test_the_collection():
+    names = run_examples("docs/collection.md")
+    assert [hit.metadata["tenant"] for hit in names["hits"]] == [7] * 10 and len(names["notes"]) == 4949
 
 
 def test_saving_an_index():

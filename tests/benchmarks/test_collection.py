@@ -17,11 +17,11 @@ def test_a_result_that_is_repeated_or_outside_the_filter_is_a_miss(tiny):
     nearest = [str(row) for row in (tiny.base @ tiny.queries[0]).argsort()[::-1]]
     passing = [id for id in nearest if records.metadata[int(id)]["tenant"] == 0]
     outside = next(id for id in nearest if id not in passing)
-    counts = [
-        collection.hits(records, tiny.queries[0], load.spans[0], load.floors[0], ids)
+    recalls = [
+        collection.recall_of(records, tiny.queries[0], load.spans[0], load.scores[0], ids)
         for ids in (passing[:K], [outside, passing[0], passing[0], passing[K]])
     ]
-    assert counts == [K, 1]
+    assert recalls == [1, 1 / K]
 
 
 @pytest.mark.parametrize("name", STORES)

@@ -1,11 +1,13 @@
 """Collections to test, and a plain reading of the filters to judge them by."""
 
 import operator
+import re
 
 import numpy as np
 
 import adapter
 from tests.index.support import D, oracle, recall, vectors
+from tests.manual import text_of
 
 COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
@@ -71,3 +73,9 @@ def matches(metadata, where):
         return all(passes(metadata.get(key, ...), name, operand) for name, operand in tests.items())
 
     return all(holds(key, test) for key, test in where.items())
+
+
+def run_recipe(title, **names):
+    """The names that a recipe in the manual leaves behind."""
+    exec(re.search(f"### {title}\n.*?```python\n(.*?)```", text_of("docs/collection.md"), re.DOTALL)[1], names)
+    return names

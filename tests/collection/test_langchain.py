@@ -10,7 +10,7 @@ from langchain_core.indexing import InMemoryRecordManager, index
 from langchain_core.vectorstores import InMemoryVectorStore
 
 from adapter.collection.langchain import LSHVectorStore
-from tests.collection.support import named, rows_of
+from tests.collection.support import named, rows_of, run_recipe
 from tests.index.support import L2, vectors
 
 X, TEXTS, QUERIES = vectors(410), named(range(400)), named(range(400, 410))
@@ -81,3 +81,11 @@ def test_langchains_indexing_adds_and_cleans_up(path):
     for texts in TEXTS[:5], TEXTS[3:7]:
         index([Document(text) for text in texts], manager, store, cleanup="full", key_encoder="sha256")
     assert [record.document for record in store.collection.get()] == TEXTS[3:7]
+
+
+def test_the_manuals_recipe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_recipe("LangChain", texts=TEXTS, embeddings=LookUp())
+    for found in names["found"], names["retriever"].invoke(TEXTS[7]):
+        assert sorted(document.page_content for document in found) == sorted(TEXTS[7::100])
+    assert len(names["store"].collection) == 396

@@ -18,7 +18,7 @@ from llama_index.core.schema import (
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters, SimpleVectorStore, VectorStoreQuery
 
 from adapter.collection.llama_index import LSHVectorStore
-from tests.collection.support import named
+from tests.collection.support import named, run_recipe
 from tests.index.support import L2, D, vectors
 
 X, MODEL = vectors(60), MockEmbedding(embed_dim=D)
@@ -158,3 +158,9 @@ def test_an_index_inserts_retrieves_deletes_and_opens_again(path):
 
 def test_a_pickle_opens_the_same_folder(store):
     assert stored_ids(pickle.loads(pickle.dumps(store))) == named(range(60))
+
+
+def test_the_manuals_recipe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_recipe("LlamaIndex", texts=(texts := named(range(400))), embed_model=MODEL, d=D)
+    assert sorted(node.text for node in names["found"]) == sorted(texts[7::100]) and len(names["store"].client) == 399
