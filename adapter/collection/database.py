@@ -26,7 +26,7 @@ _WAL_BYTES = 64 << 20  # past this size the log is emptied, which SQLite never d
 _VARIABLES = 900  # in one statement; SQLite before 3.32 takes 999
 
 _door = threading.Lock()  # held while a connection is taken, and throughout a fork
-_in_use: set[sqlite3.Connection] = set()
+_loans: set[object] = set()  # one for each connection that is in use
 _databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
 
 
@@ -39,7 +39,7 @@ def _close_all(connections: list[sqlite3.Connection]) -> None:
 def _before_fork() -> None:
     """Leave no connection open. A child would believe that it held the parent's locks, and corrupt the file."""
     _door.acquire()
-    while _in_use:
+    while _loans:
         time.sleep(0.001)
     for database in _databases:
         _close_all(database._idle)
@@ -90,7 +90,7 @@ class Database:
         with _door:
             is_new = not self._idle
             db = self._connect() if is_new else self._idle.pop()
-            _in_use.add(db)
+            _loans.add(loan := object())
         try:
             for pragma in _PRAGMAS if is_new else ():
                 _patiently(db, f"PRAGMA {pragma}")
@@ -105,7 +105,7 @@ class Database:
             db.close()
             raise
         finally:
-            _in_use.discard(db)
+            _loans.discard(loan)
 
     def _connect(self) -> sqlite3.Connection:
         db = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)

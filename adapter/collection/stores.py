@@ -16,8 +16,8 @@ def open_for_store(
     with suppress(FileNotFoundError):
         Collection(path).close()
         return Collection(path, **options)
-    cosine: dict[str, Any] = {"normalize": True} if options.get("metric") is None else {}
-    return Collection(path, **cosine | options | {"d": options.get("d") or width()})
+    options = {"normalize": options.get("metric") is None, **options, "d": options.get("d") or width()}
+    return Collection(path, **options)
 
 
 def similarity(collection: Collection, score: float) -> float:

@@ -83,7 +83,8 @@ def test_a_saved_index_that_cannot_be_used_is_built_and_saved_again(path, harm):
 
 def test_an_index_saved_after_a_backup_is_not_used_once_that_is_restored(path, tmp_path):
     stocked(path, X[:100]).close()
-    shutil.copy(path / "collection.sqlite", tmp_path / "backup")
+    with closing(sqlite3.connect(path / "collection.sqlite")) as db:
+        db.execute("VACUUM INTO ?", [str(tmp_path / "backup")])
     stocked(path, X).close()
     shutil.copy(tmp_path / "backup", path / "collection.sqlite")
     assert_holds(stocked(path, OTHER), OTHER)  # the same rows and numbers of changes, with other vectors
