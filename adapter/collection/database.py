@@ -14,11 +14,14 @@ from typing import Any
 
 import numpy as np
 
+import adapter.threads  # noqa: F401 (so that ours runs before its hook for forks, whose lock a call may be waiting for)
+
 _PRAGMAS = (
     "page_size = 16384",  # a page of the default size holds two vectors of width 384, and is a quarter empty
     "journal_mode = WAL",  # readers and the writer do not wait for each other
     "synchronous = FULL",  # a commit returns once it is on the disk
     "fullfsync = ON",  # on macOS too
+    "temp_store = MEMORY",  # a search needs no free space on any disk
     "cache_size = -32768",  # KiB at most, for each connection: the default holds only 128 such pages
 )
 _BUSY_SECONDS = 0.1  # that SQLite waits for a lock, before Python gets a chance to handle Ctrl-C
@@ -152,9 +155,11 @@ def insert(db: sqlite3.Connection, table: str, width: int, entries: Iterable[tup
         db.execute(f"INSERT INTO {table} VALUES {','.join([marks] * (len(piece) // width))}", piece)
 
 
-def select_rows(db: sqlite3.Connection, source: str, values: Sequence[Any] = ()) -> np.ndarray:
+def select_rows(db: sqlite3.Connection, source: str, values: Sequence[Any] = (), order: str = "") -> np.ndarray:
     """The column `row` of a table. As one text, it arrives many times faster than as a tuple for each."""
-    [(text,)] = db.execute(f"SELECT group_concat(row) FROM {source}", values)
+    # SQLite promises the order of `group_concat` only over a window.
+    window = order and f"OVER (ORDER BY {order} ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
+    [(text,)] = db.execute(f"SELECT group_concat(row) {window} FROM {source} LIMIT 1", values).fetchall() or [("",)]
     return np.fromstring(text or "", np.int64, sep=",")
 
 

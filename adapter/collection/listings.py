@@ -5,7 +5,6 @@ that pass, and all between them pass too, since a row's values never change. It 
 """
 
 import sqlite3
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,8 +58,7 @@ class Listings:
         kept = self._kept.get(wider)
         # One that another thread read later lacks rows that are still here.
         if not kept or kept[0].number > now.number or not _is_recent(kept[0], now):
-            rows = db.execute(f"SELECT row FROM {wider.sql()} ORDER BY value, row", wider.arguments)
-            kept = now, np.fromiter(chain.from_iterable(rows), np.int64)
+            kept = now, select_rows(db, wider.sql(), wider.arguments, order="value, row")
             recent = {other: its for other, its in self._kept.items() if _is_recent(its[0], now)}
             self._kept = recent | {wider: kept}  # a new dictionary, since other threads may be reading the old
         return kept

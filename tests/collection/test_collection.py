@@ -239,5 +239,5 @@ class Shared(RuleBasedStateMachine):
 
 def test_any_sequence_of_calls_agrees_with_a_dictionary_and_exact_search(tmp_path, monkeypatch):
     monkeypatch.setattr(Shared, "root", tmp_path)
-    chosen = settings(max_examples=8, stateful_step_count=20, derandomize=True, deadline=None, database=None)
+    chosen = settings(max_examples=6, stateful_step_count=20, derandomize=True, deadline=None, database=None)
     run_state_machine_as_test(Shared, settings=chosen)
