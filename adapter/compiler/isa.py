@@ -22,7 +22,7 @@ _X86 = "ssse3" in FEATURES
 PATH = "avx512" if AVX512 else "avx2" if "avx2" in FEATURES else "ssse3" if _X86 else "neon" if NEON else "portable"
 _REGISTER = {"avx512": 64, "avx2": 32}.get(PATH, 16)  # bytes
 # Whether one instruction multiplies four bytes and adds them up.
-HAS_DOT = {"avx512": "avx512vnni", "avx2": "avxvnni", "neon": "dotprod"}.get(PATH) in FEATURES
+HAS_DOT = "avx512vnni" in FEATURES if AVX512 else "avxvnni" in FEATURES if PATH == "avx2" else "dotprod" in FEATURES
 
 
 def _vector(width: int, lanes: int) -> Any:

@@ -7,19 +7,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from adapter.compiler.jit import kernel
-from adapter.compiler.record import FloatRows, Floats, Ints, LongRows, Longs
-from adapter.lsh.search.answering import GIVEN_UP
+from adapter.lsh.search.hits import DONE, keep_hits
 from adapter.lsh.search.shortlist import LONGEST_ANSWER
 from adapter.vectors.metrics import flipped
 from adapter.vectors.ranges import Hits, exact_hits
 from adapter.vectors.store import Store, are_live
 
 _LENGTHS = (16, 48, 128, 384, 1024, LONGEST_ANSWER)  # of the answers
-_FULL = 0.75  # an answer with more than this share of hits may have left some out
 _SAMPLED = 256  # one row in so many is scored, to tell how long an answer a query with many hits needs
 _PLACES = 1 << 20  # in the answers held at once
-_DONE = -1  # in place of the length of answer that a query needs
 
 Answer = Callable[[np.ndarray, np.ndarray, np.ndarray], object]  # fills `D` and `I` for some queries
 Answerer = Callable[[int, float], Answer | None]  # for a length and a floor; None if an exact scan is quicker
@@ -35,33 +31,6 @@ def _expected_hits(
     return expected
 
 
-@kernel
-def _keep_hits(
-    queries: Longs,
-    D: FloatRows,
-    I: LongRows,
-    sign: float,
-    floor: float,
-    needed: Floats,
-    counts: Longs,
-    scores: Floats,
-    rows: Ints,
-) -> int:
-    """List the hits of the answers that have room to spare, and mark their queries in `needed`. Return how many."""
-    total, level = 0, np.float32(floor)
-    for at in range(len(queries)):
-        count = 0
-        while count < D.shape[1] and I[at, -1] != GIVEN_UP and I[at, count] >= 0 and sign * D[at, count] > level:
-            scores[total + count], rows[total + count], count = sign * D[at, count], I[at, count], count + 1
-        if I[at, -1] == GIVEN_UP:
-            needed[queries[at]] = np.inf
-        elif count <= _FULL * D.shape[1]:
-            needed[queries[at]] = _DONE
-        counts[at] = count if needed[queries[at]] == _DONE else 0
-        total += counts[at]
-    return total
-
-
 def _hits(
     answer: Answer, store: Store, xq: np.ndarray, some: np.ndarray, k: int, floor: float, needed: np.ndarray
 ) -> Hits:
@@ -69,7 +38,7 @@ def _hits(
     D, I = np.empty((len(some), k), np.float32), np.empty((len(some), k), np.int64)
     answer(xq.take(some, axis=0), D, I)
     counts, scores, rows = np.empty(len(some), np.int64), np.empty(D.size, np.float32), np.empty(D.size, np.int32)
-    total = _keep_hits(some, D, I, flipped(store.metric, 1.0), floor, needed, counts, scores, rows)
+    total = keep_hits(some, D, I, flipped(store.metric, 1.0), floor, needed, counts, scores, rows)
     return some, counts, scores[:total].copy(), rows[:total].copy()
 
 
@@ -88,6 +57,6 @@ def fitted_hits(
         queries = pending[needed[pending] < (k if k < LONGEST_ANSWER else 2 * k)] if hits else pending
         for first in range(0, len(queries), _PLACES // k):
             hits.append(_hits(answer, store, xq, queries[first : first + _PLACES // k], k, floor, needed))
-        if not len(pending := (needed != _DONE).nonzero()[0]):
+        if not len(pending := (needed != DONE).nonzero()[0]):
             return hits
     return hits + exact_hits(store, xq, floor, allowed, pending)
