@@ -121,7 +121,7 @@ def _levels_for(replay: _Replay, k: int, miss: float) -> tuple[float, ...]:
     kinds, stops, losses = replay.kinds, replay.stops[:, :, :k], replay.losses[:, :, :k]
     is_rows, as_predicted = np.arange(kinds.max() + 1) == ROWS, np.log(miss)
     aim = _aim(miss)
-    # A raised level is for some kinds. Few queries of the others share in it, so they get the benefit of the doubt.
+    # A raised loss is for the remote kinds. Few queries of the others share in it, so they are allowed more.
     is_remote = _are_mostly(kinds, replay.remote)
     # Halving its misses costs either stage about the same factor, so the best shares are those of their work.
     probing, refining = _work(replay, as_predicted)
@@ -135,7 +135,7 @@ def _levels_for(replay: _Replay, k: int, miss: float) -> tuple[float, ...]:
     # The stops are set on the losses of both stages together.
     found = np.where(losses >= loss + replay.remote * (remote_loss - loss), stops, -np.inf).max(axis=0)
     stop = min(_highest_level(kinds, found, aim, _ERRORS), as_predicted)
-    remote = min(_raised(kinds, found, stop, replay.remote, _promised_miss(miss), _ERRORS * is_remote), as_predicted)
+    remote = min(_raised(kinds, found, stop, replay.remote, _promised_miss(miss), _ERRORS), as_predicted)
     found -= replay.remote * (remote - stop)
     usual = min(_raised(kinds, found, stop, replay.usual, *_usual_bound(replay, miss)), as_predicted + _BEYOND_THE_RULE)
     return loss, remote_loss, stop, remote, usual, sum(_work(replay, usual))
