@@ -43,7 +43,7 @@ def _unboxed(x: np.ndarray, name: str) -> np.ndarray:
 
 def as_rows(x: Any, d: int, name: str = "x") -> np.ndarray:
     """`x` as C-contiguous float32 of shape (n, d). One vector becomes one row. Values are not checked."""
-    if type(x) is np.ndarray and x.dtype is _FLOAT32 and x.ndim == 2 and x.shape[1] == d and x.flags.carray:
+    if type(x) is np.ndarray and x.dtype == _FLOAT32 and x.ndim == 2 and x.shape[1] == d and x.flags.carray:
         return x  # a search for one query takes only a few microseconds
     if (x := as_array(x, name)).dtype == object:
         x = _unboxed(x, name)
