@@ -13,7 +13,9 @@ _STEPS = 12  # of Newton's method
 _PENALTY = 0.1  # on a weight's distance from its prior, in queries' worth of evidence
 _RELEVANT = 0.1  # rounds that miss much more than this share are never the last, and weigh less
 _MARGINS = np.arange(0.5, 3, 0.5)  # at which the sketches' losses are fitted
-_USUAL_SHARE = 0.9  # of the held rows count as wholly usual
+_USUAL_SHARES = 0.8, 0.9  # the least and the most of the held rows that count as wholly usual
+_PASSING = 0.25  # within those limits, at most this share of the other queries are mostly usual
+_HALF_USUAL = 1.25  # the distance at which `plan.usualness` is a half
 _REMOTE = 0.375, 0.25  # a query becomes remote between these shares of a typical row's closeness
 # The rule for misses leaves these out. The leaders' closeness serves as well, and stays true behind a filter.
 _UNFILTERED = [signals.CLOSENESS, signals.HIDDEN_CLOSENESS]
@@ -53,10 +55,14 @@ def _sketch_weights(notes: Notes) -> np.ndarray:
 
 def _distance_weights(notes: Notes) -> np.ndarray:
     """Whiten the held rows' first signals, so that the usual ones lie within a distance of 1 from their mean."""
-    usual = notes.signals[notes.kinds == ROWS, 0][:, _DISTANCE_SIGNALS].astype(np.float64)
+    every, is_row = notes.signals[:, 0][:, _DISTANCE_SIGNALS].astype(np.float64), notes.kinds == ROWS
+    usual = every[is_row]
     mean, weights = usual.mean(axis=0), np.zeros((plan.N_DISTANCES, N_FIRST_SIGNALS))
     whitening = np.linalg.cholesky(np.linalg.inv(np.cov(usual.T) + 1e-4 * np.eye(len(mean))))
-    whitening /= max(np.quantile(np.linalg.norm((usual - mean) @ whitening, axis=1), _USUAL_SHARE), 1)
+    distances = np.linalg.norm((every - mean) @ whitening, axis=1)
+    # Queries that pass for rows share their stop, and make it longer for all.
+    apart = np.inf if is_row.all() else np.quantile(distances[~is_row], _PASSING) / _HALF_USUAL
+    whitening /= max(np.clip(apart, *np.quantile(distances[is_row], _USUAL_SHARES)), 1)
     weights[:, _DISTANCE_SIGNALS], weights[:, signals.ONE] = whitening.T, -mean @ whitening
     return weights
 
