@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adapter.lsh.recall.notes import Notes
-from adapter.lsh.recall.queries import OUTLYING, ROWS
+from adapter.lsh.recall.queries import DETAILS, OUTLYING, ROWS
 from adapter.lsh.recall.rehearsal import PROBING_WORK, REFINING_WORK
 from adapter.lsh.search import plan
 from adapter.lsh.search.plan import DECAY, GROWTH, LEAST_SLOPE, WIDEST_MARGIN, usualness
@@ -113,7 +113,8 @@ def _usual_bound(replay: _Replay, miss: float) -> tuple[np.ndarray, np.ndarray]:
     errors = np.where(_are_mostly(replay.kinds, replay.usual), 1, -1)  # a kind that passes for rows relies on this stop
     allowed = np.full(len(errors), _promised_miss(miss))
     allowed[ROWS], errors[ROWS] = miss, 0  # the held rows are many, and aim at the recall itself
-    errors[[OUTLYING, -1]] = -1  # the outlying and the harder rows are only a part of those
+    # The outlying and the harder rows are only a part of those, and details are made to be harder than any real query.
+    errors[[OUTLYING, DETAILS, -1]] = -1
     return allowed, errors
 
 

@@ -13,7 +13,8 @@ HELD_ROWS = 384  # they measure a recall of 0.95 to within about 0.004
 _OF_EACH_KIND = 64
 _POOL = 1024  # rows that the other kinds are made from
 _OTHERS = 16  # rows that stand for a bucket
-ROWS, OUTLYING = range(2)  # the kinds that are stored rows: typical ones, and those far from their centroids
+# The first two kinds are typical stored rows and those far from their centroids. The last is made by `details` below.
+ROWS, OUTLYING, DETAILS = 0, 1, 10
 
 
 class Queries(NamedTuple):
