@@ -25,6 +25,7 @@ _SKETCH_SHARES = 0.1, 0.5  # the least and the most of the rows' misses that the
 _MOST_OF_ANY_KIND = 2 / 3  # and the most of any other kind's, standard errors included
 _RESERVE = 0.2  # of the promised misses is kept back, because real queries are of no rehearsed kind
 _BEYOND_THE_RULE = 0.5  # the usual stop may be this much higher than the rule predicts, where the losses allow it
+_WELL_COUNTED = 0.05  # at this share of misses, each kind of query loses some dozens of neighbours
 _HARDER = 1 / 3  # this share of the held rows, the hardest, must keep the promise by themselves
 
 
@@ -145,7 +146,12 @@ def _levels_for(replay: _Replay, k: int, miss: float) -> tuple[float, ...]:
 def find_levels(notes: Notes, rules: np.ndarray, sizes: np.ndarray, ks: tuple[int, ...]) -> np.ndarray:
     """(ks, MISSES, N_LEVELS), for the nearest `k` of the neighbours that were rehearsed."""
     replay = _replay(notes, rules, sizes)
-    return np.array([[_levels_for(replay, k, miss) for miss in MISSES] for k in ks])
+    levels = np.array([[_levels_for(replay, k, miss) for miss in MISSES] for k in ks])
+    # At a high recall, a kind's few losses may be absent by luck. So the stop must fall at least as fast as the misses.
+    for at in np.flatnonzero(MISSES < _WELL_COUNTED)[::-1]:
+        implied = levels[:, at + 1, STOP] + np.log(MISSES[at] / MISSES[at + 1])
+        levels[:, at, STOP] = np.minimum(levels[:, at, STOP], implied.clip(NEVER))
+    return levels
 
 
 def filtered_stops(notes: Notes, rules: np.ndarray, sizes: np.ndarray, levels: np.ndarray) -> list[float]:
