@@ -129,6 +129,6 @@ def rehearse_queries(
             shortlist, n = search.scratch.shortlist, 0
             for row in equal[at]:
                 shortlist.batch[n], n = row, n + (row >= 0)
-            mark_seen(shortlist, shortlist.batch[:n])
+            mark_seen(shortlist, n)
             _note_margins(search, last_scores[at], sketches[at], margins[at])
             _rehearse_one(search, xq[at], sketches[at], signals[at], rounds[at], probes[at])

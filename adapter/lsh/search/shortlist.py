@@ -74,10 +74,11 @@ def start_shortlist(shortlist: Shortlist, k: int, code_margin: float, limit: flo
 
 
 @step
-def mark_seen(shortlist: Shortlist, rows: np.ndarray) -> int:
-    """Mark `rows` as refined. Move those that were not yet to the front, and return how many they are."""
+def mark_seen(shortlist: Shortlist, count: int) -> int:
+    """Mark the rows `batch[:count]` as refined. Move those that were not yet to the front, and return how many."""
+    rows = shortlist.batch
     seen, seen_rows, n_seen, n_new = shortlist.seen, shortlist.seen_rows, shortlist.n_seen, np.uint32(0)
-    for row in rows:
+    for row in rows[:count]:
         byte, bit = np.uint32(row >> 3), np.uint8(1 << (row & 7))
         rows[n_new], n_new = row, np.uint32(n_new + (seen[byte] & bit == 0))
         seen[byte] |= bit
@@ -159,7 +160,7 @@ def refine_best(shortlist: Shortlist, store: Store, codes: np.ndarray, query: Qu
         place = np.uint32(rows[at])
         rows[at], bounds[place] = shortlist.candidates[place], -np.inf
         prefetch(shortlist.seen, rows[at] >> 3)
-    fresh = mark_seen(shortlist, rows[:taken])
+    fresh = mark_seen(shortlist, taken)
     if len(codes):
         _check_codes(shortlist, codes, query, rows[:fresh])
     else:

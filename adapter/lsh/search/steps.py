@@ -37,7 +37,7 @@ def _rescore_equals(search: Search, q: np.ndarray, bucket: int, word: int) -> No
             row, equal = buckets.rows[block, lowest_bit(equal)], equal & equal - 1
             shortlist.batch[n], n = row, n + is_live(search.store, row)
     if n:
-        n = mark_seen(shortlist, shortlist.batch[:n])
+        n = mark_seen(shortlist, n)
         rescore(shortlist, search.store, search.scratch.query, q, shortlist.batch[:n])
 
 
