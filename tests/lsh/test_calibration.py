@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import adapter
+from adapter.lsh import fitted
 from tests.index.support import IP, filled, masked, plain
 from tests.lsh.support import assert_promise, both_metrics, embeddings, reached, share_probed, unit
 
@@ -93,3 +94,15 @@ def test_more_fixed_probes_find_more():
     for index.n_probes in 1, 4, 64:
         recalls.append(reached(index, XB, XQ, 10))
     assert recalls[0] < recalls[1] < recalls[2] > 0.985
+
+
+def test_an_index_is_built_when_only_stored_rows_can_be_rehearsed(monkeypatch):
+    rehearsal_queries = fitted.rehearsal_queries
+
+    def only_rows(*arguments):
+        queries = rehearsal_queries(*arguments)
+        return queries.some(queries.kinds == 0)
+
+    monkeypatch.setattr(fitted, "rehearsal_queries", only_rows)
+    xb = embeddings(20_000)
+    assert_promise(filled(plain(d=64), xb), xb, embeddings(1000, seed=1))

@@ -115,7 +115,7 @@ def _usual_bound(replay: _Replay, miss: float) -> tuple[np.ndarray, np.ndarray]:
     allowed = np.full(len(errors), _promised_miss(miss))
     allowed[ROWS], errors[ROWS] = miss, 0  # the held rows are many, and aim at the recall itself
     # The outlying and the harder rows are only a part of those, and details are made to be harder than any real query.
-    errors[[OUTLYING, DETAILS, -1]] = -1
+    errors[np.isin(np.arange(len(errors)), (OUTLYING, DETAILS, len(errors) - 1))] = -1  # a kind may have no query left
     return allowed, errors
 
 
