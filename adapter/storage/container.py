@@ -28,6 +28,7 @@ _PIECE = 1 << 21  # bytes that are copied, hashed and checked while they are in 
 _MAX_AXIS = 1 << 40
 _GROWTH = 1.25  # spare capacity, so that adding to a loaded index does not start by copying it
 
+Arrays = dict[str, np.ndarray]
 Shapes = dict[str, tuple[np.dtype, tuple[int, ...]]]
 
 
@@ -118,12 +119,13 @@ class Reader:
         self._digest.update(whole)
         return out
 
-    def arrays(self, mapped: bool, streamed: str, inspect: Callable[[np.ndarray], None]) -> dict[str, Any]:
-        """Read to the end, once, and compare the checksum. `inspect` sees each piece of the array `streamed`.
+    def arrays(self, mapped: bool, streamed: str, inspect: Callable[[np.ndarray, Arrays], None]) -> Arrays:
+        """Read to the end, once, and compare the checksum.
 
+        `inspect` is given each piece of the array `streamed`, and the arrays that come before it.
         If `mapped`, the pass goes through a small buffer, so that it leaves no page in this process.
         """
-        arrays = {}
+        arrays: Arrays = {}
         mapping = map_file(self._file) if mapped else None
         for name, (dtype, shape) in self._shapes.items():
             if mapping is None:
@@ -136,7 +138,7 @@ class Reader:
             for some in _pieces(dtype, shape):
                 piece = self._read(np.empty_like(array[some]) if mapped else array[some])
                 if name == streamed:
-                    inspect(piece)
+                    inspect(piece, arrays)
             self._read(bytearray(-array.nbytes % LINE))
             arrays[name] = array
         if self._digest.digest() != self._read(bytearray(16)):

@@ -14,9 +14,10 @@ from adapter.limits import MAX_D
 from adapter.mask import DimensionMask
 from adapter.parts import Parts, blank_rows, require
 from adapter.storage import version1
-from adapter.storage.container import Reader, write_arrays
+from adapter.storage.container import Arrays, Reader, write_arrays
 from adapter.validation import check_total, whole_number
-from adapter.vectors.codecs import Codec, row_size
+from adapter.vectors import int8
+from adapter.vectors.codecs import Codec, first_grids, row_size
 from adapter.vectors.exact import MAX_STORED_SQUARED_LENGTH, scan
 from adapter.vectors.metrics import Metric
 from adapter.vectors.search import ALL_ROWS
@@ -67,8 +68,9 @@ def encode(saved: SavedIndex, file: BinaryIO) -> None:
         "metadata": saved.metadata,
         "wrappers": saved.wrappers,
     }
-    # The vectors come first, so that the tables are what a pass over the file leaves in the page cache.
-    arrays = {"vectors": store.data, "live": store.live} | ({} if saved.ids is None else {"ids": saved.ids})
+    # The vectors come before the tables, so that those are what a pass over the file leaves in the page cache.
+    arrays = {"grid": store.grids[int8.FITTED :]} if int8.is_fitted(store.grids) else {}
+    arrays |= {"vectors": store.data, "live": store.live} | ({} if saved.ids is None else {"ids": saved.ids})
     arrays |= {_TABLES + name: array for name, array in tables.arrays.items()}
     try:
         arrays["extras"] = np.frombuffer(json.dumps(extras).encode(), np.uint8)
@@ -87,7 +89,8 @@ def decode(reader: Reader, mapped: bool) -> SavedIndex:
         raise ValueError(f"it has format version {reader.version!r}, and this release reads 1 to {VERSION}")
     settings, vectors, tables = (reader.description[name] for name in ("settings", "vectors", "tables"))
     d, codec = whole_number(vectors["d"], "the vectors' d", 1, MAX_D), Codec[vectors["codec"]]
-    arrays = reader.arrays(mapped, "vectors", lambda rows: _check_vectors(rows, d, codec))
+    arrays = reader.arrays(mapped, "vectors", lambda rows, before: _check_vectors(rows, d, codec, before))
+    require("grid" not in list(arrays)[1:], "order of arrays")  # or the vectors were checked without it
     own = {name.removeprefix(_TABLES): arrays.pop(name) for name in list(arrays) if name.startswith(_TABLES)}
     parts = Parts(arrays=arrays)
 
@@ -105,16 +108,26 @@ def decode(reader: Reader, mapped: bool) -> SavedIndex:
     )
 
 
-def _check_vectors(rows: np.ndarray, d: int, codec: Codec) -> None:
+def _take_grids(parts: Parts, d: int, codec: Codec) -> np.ndarray:
+    grids = first_grids(codec, d)
+    if codec == Codec.int8 and "grid" in parts.arrays:
+        grids[int8.FITTED :] = parts.take_array("grid", np.float32, (2, d))
+        require(int8.is_valid(grids), "values of grid")
+    return grids
+
+
+def _check_vectors(rows: np.ndarray, d: int, codec: Codec, before: Arrays) -> None:
     """Check some rows as they are read. Their distances from the origin show whether they can be scored."""
     require(rows.dtype == np.uint8 and rows.shape[1:] == (row_size(codec, d),), "type and shape of vectors")
-    store, scores = store_of(rows, d, codec, Metric.L2), np.empty((1, len(rows)), np.float32)
+    store = store_of(rows, d, codec, Metric.L2, _take_grids(Parts(arrays={**before}), d, codec))
+    scores = np.empty((1, len(rows)), np.float32)
     scan(store.address, ALL_ROWS, np.zeros((1, d), np.float32), scores, np.empty((1, 0), np.int64))
     require(scores.min() >= -MAX_STORED_SQUARED_LENGTH, "vectors, which hold NaN or huge values,")
 
 
 def _take_store(parts: Parts, d: int, codec: Codec, metric: Metric) -> Store:
-    store = store_of(parts.take_array("vectors", np.uint8, (None, row_size(codec, d))), d, codec, metric)
+    data = parts.take_array("vectors", np.uint8, (None, row_size(codec, d)))
+    store = store_of(data, d, codec, metric, _take_grids(parts, d, codec))
     n, live = len(store.data), parts.take_array("live", np.uint8, (None,))
     spare_bits = np.unpackbits(live[n // 8 :], bitorder="little")[n % 8 :]  # they stand for the next rows added
     n_live = n - 8 * len(live) + int(np.bitwise_count(live).sum())

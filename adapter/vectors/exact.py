@@ -50,9 +50,9 @@ def _terms(sums: Any, q: Any, x: Any, metric: Metric) -> Any:
 
 
 @inline
-def _four_values(data: np.ndarray, rows: Any, column: int, count: int, codec: Codec) -> Any:
-    a, b = load_values(codec, data, rows[0], column, count), load_values(codec, data, rows[1], column, count)
-    return (a, b, load_values(codec, data, rows[2], column, count), load_values(codec, data, rows[3], column, count))
+def _four_values(store: Store, rows: Any, column: int, count: int, codec: Codec) -> Any:
+    a, b = load_values(codec, store, rows[0], column, count), load_values(codec, store, rows[1], column, count)
+    return (a, b, load_values(codec, store, rows[2], column, count), load_values(codec, store, rows[3], column, count))
 
 
 @inline
@@ -81,11 +81,11 @@ def _score_rows(store: Store, q: np.ndarray, rows: np.ndarray, out: np.ndarray, 
                 prefetch(store.data, (ahead[1], column * size))
                 prefetch(store.data, (ahead[2], column * size))
                 prefetch(store.data, (ahead[3], column * size))
-            sums = _terms(sums, load(F32, q, column), _four_values(store.data, these, column, LANES, codec), metric)
+            sums = _terms(sums, load(F32, q, column), _four_values(store, these, column, LANES, codec), metric)
         left = d % LANES
         if left:
             last = load_first(F32, q, d - left, left)
-            sums = _terms(sums, last, _four_values(store.data, these, d - left, left, codec), metric)
+            sums = _terms(sums, last, _four_values(store, these, d - left, left, codec), metric)
         save(out, at, totals(sums) * (-1 if is_distance(metric) else 1))
 
 

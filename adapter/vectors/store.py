@@ -7,9 +7,9 @@ import numpy as np
 
 from adapter.arrays import extended, zeros
 from adapter.compiler.jit import inline, kernel, step
-from adapter.compiler.record import ByteRows, Bytes, Ints, Record
+from adapter.compiler.record import ByteRows, Bytes, FloatRows, Ints, Record
 from adapter.compiler.simd import LANES, save
-from adapter.vectors.codecs import Codec, decode_rows, for_codec, load_values, row_size
+from adapter.vectors.codecs import Codec, decode_rows, first_grids, for_codec, load_values, row_size
 from adapter.vectors.metrics import Metric
 
 ALL_LIVE = np.zeros(0, np.uint8)
@@ -19,6 +19,7 @@ class Store(Record):
     data: ByteRows  # a row of bytes for each vector, laid out by the codec
     d: int
     codec: Codec
+    grids: FloatRows  # what the codec has learnt from the rows
     metric: Metric
     live: Bytes  # a bit for each row, 0 if it is removed or filtered out; rows past its end are live
     n_live: int
@@ -31,12 +32,12 @@ def is_live(store: Store, row: int) -> bool:
 
 @inline
 def _decode(store: Store, row: int, out: np.ndarray, codec: Codec) -> None:
-    data, d = store.data, store.d
+    d = store.d
     for column in range(0, d - LANES + 1, LANES):
-        save(out, column, load_values(codec, data, row, column, LANES))
+        save(out, column, load_values(codec, store, row, column, LANES))
     left = d % LANES
     if left:
-        save(out, d - left, load_values(codec, data, row, d - left, left))
+        save(out, d - left, load_values(codec, store, row, d - left, left))
 
 
 @step
@@ -45,9 +46,9 @@ def decode(store: Store, row: int, out: np.ndarray) -> None:
     for_codec(store.codec, _decode, (store, row, out))
 
 
-def store_of(data: np.ndarray, d: int, codec: Codec, metric: Metric) -> Store:
+def store_of(data: np.ndarray, d: int, codec: Codec, metric: Metric, grids: np.ndarray | None = None) -> Store:
     """A store of these encoded rows, all live."""
-    return Store(data, d, codec, metric, ALL_LIVE, len(data))
+    return Store(data, d, codec, first_grids(codec, d) if grids is None else grids, metric, ALL_LIVE, len(data))
 
 
 def empty_store(d: int, codec: Codec, metric: Metric) -> Store:
@@ -61,12 +62,13 @@ def as_store(x: np.ndarray, metric: Metric) -> Store:
 
 def with_data(store: Store, data: np.ndarray) -> Store:
     """`store` with other memory, which starts with the same rows. Any further rows are live."""
-    return Store(data, store.d, store.codec, store.metric, store.live, store.n_live + len(data) - len(store.data))
+    n_live = store.n_live + len(data) - len(store.data)
+    return Store(data, store.d, store.codec, store.grids, store.metric, store.live, n_live)
 
 
 def with_live(store: Store, live: np.ndarray, n_live: int) -> Store:
     """The same vectors, with other rows live."""
-    return Store(store.data, store.d, store.codec, store.metric, live, n_live)
+    return Store(store.data, store.d, store.codec, store.grids, store.metric, live, n_live)
 
 
 def reserved(store: Store, count: int) -> Store:
@@ -76,9 +78,10 @@ def reserved(store: Store, count: int) -> Store:
 
 
 def compacted(store: Store, rows: np.ndarray) -> Store:
-    """A store with a copy of `rows` alone."""
+    """A store with a copy of `rows` alone. With no rows, it keeps nothing that was learnt from the old ones."""
     data = zeros((len(rows), store.data.shape[1]), np.uint8)
-    return store_of(np.take(store.data, rows, axis=0, out=data, mode="clip"), store.d, store.codec, store.metric)
+    np.take(store.data, rows, axis=0, out=data, mode="clip")
+    return store_of(data, store.d, store.codec, store.metric, store.grids if len(rows) else None)
 
 
 def without(store: Store, rows: np.ndarray) -> Store:
@@ -103,7 +106,7 @@ def restricted(store: Store, rows: np.ndarray) -> Store:
 
 def vectors(store: Store, rows: np.ndarray) -> np.ndarray:
     """A float32 copy of `rows`, as the kernels see them."""
-    return decode_rows(store.codec, store.data.take(rows, axis=0))
+    return decode_rows(store.codec, store.grids, store.data.take(rows, axis=0))
 
 
 def live_flags(store: Store) -> np.ndarray:

@@ -17,7 +17,7 @@ def test_the_contents_are_saved_under_the_names_of_version_2():
     assert (forgery.version, forgery.description.pop("tables").keys()) == ("2", {"version", "numbers"})
     assert forgery.description == {"settings": settings, "vectors": {"d": 32, "codec": "int8"}}
     types = {name: array.dtype.name for name, array in forgery.arrays.items() if not name.startswith("tables.")}
-    assert types == {"vectors": "uint8", "live": "uint8", "ids": "int64", "extras": "uint8"}
+    assert types == {"grid": "float32", "vectors": "uint8", "live": "uint8", "ids": "int64", "extras": "uint8"}
     assert json.loads(forgery.arrays["extras"].tobytes()).keys() == {"mask", "verbose", "metadata", "wrappers"}
 
 
@@ -27,7 +27,7 @@ def test_an_array_that_is_missing_or_of_another_shape_or_type_is_refused(kind):
     for name, array in forgery.arrays.items():
         other_type = np.float32 if array.dtype == np.float64 else np.float64
         wrong = [array[None], array.astype(other_type), *([array[:-9], array[..., 1:].copy()] if array.size else [])]
-        for other in wrong if name == "ids" else [*wrong, ...]:
+        for other in wrong if name in ("grid", "ids") else [*wrong, ...]:
             forgery.assert_refused({name: other})
     for name in "more", "tables.more":
         forgery.assert_refused({name: np.zeros(1, np.uint8)}, "unknown part")
