@@ -10,7 +10,7 @@ import numpy as np
 
 from adapter.files import local_path, replace_atomically
 from adapter.limits import MAX_LENGTH
-from adapter.mask.folding import Fold, fit_fold
+from adapter.mask.folding import factors_of, fit_fold, fold_of
 from adapter.mask.kernels import mask_rows
 from adapter.mask.overlap import MAX_WIDTH, Method, as_weights, drop_order, overlaps
 from adapter.models import Tower, named_projection, prune, weights_fingerprint
@@ -40,7 +40,7 @@ class DimensionMask:
                 raise ValueError(f"{name} must be a string or None, got {type(text).__name__}")
         self._dropped.flags.writeable = self._kept.flags.writeable = False
         self._model, self._fingerprint = model, fingerprint
-        self._fold = Fold(np.empty((0, self.d_in), np.float32), np.empty((0, self.d_out), np.float32))
+        self._fold = fold_of(np.empty((0, self.d_in + self.d_out)), self.d_in)
 
     @classmethod
     def from_weights(
@@ -174,7 +174,7 @@ class DimensionMask:
             "fingerprint": self.fingerprint,
             "d_in": self.d_in,
             "dropped": self._dropped.tolist(),
-            "fold": base64.b64encode(np.hstack(self._fold).astype("<f2").tobytes()).decode() or None,
+            "fold": base64.b64encode(factors_of(self._fold).astype("<f2").tobytes()).decode() or None,
         }
 
     @classmethod
@@ -193,7 +193,7 @@ class DimensionMask:
                 raise ValueError(f"the mask's fold is not {shape} float16 values in Base64") from None
             if not (np.abs(factors) <= 1).all():
                 raise ValueError("the mask's fold holds values outside -1 to 1")
-            mask._fold = Fold(*(f.astype(np.float32, order="C") for f in np.hsplit(factors, [mask.d_in])))
+            mask._fold = fold_of(factors, mask.d_in)
         return mask
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -22,10 +22,21 @@ MAX_SAMPLE = 32_768  # more rows no longer change the fit
 
 
 class Fold(NamedTuple):
-    """The correction's two factors: float32 arrays whose values fit float16, as they are saved."""
+    """The correction's two factors, as the bytes of float16 values. A query has half as much to read as in float32."""
 
-    read: np.ndarray  # (rank, d_in)
-    write: np.ndarray  # (rank, d_out)
+    read: np.ndarray  # `rank` rows of `d_in` values
+    write: np.ndarray  # transposed: `d_out` rows of `rank` values
+
+
+def fold_of(factors: np.ndarray, d_in: int) -> Fold:
+    """`factors` are (rank, d_in + d_out): `read` and `write` side by side."""
+    read, write = np.hsplit(factors.astype(np.float16), [d_in])
+    return Fold(read.copy().view(np.uint8), write.T.copy().view(np.uint8))
+
+
+def factors_of(fold: Fold) -> np.ndarray:
+    """The inverse of `fold_of`, as float16."""
+    return np.hstack([fold.read.view(np.float16), fold.write.view(np.float16).T])
 
 
 def fit_fold(sample: np.ndarray, kept: np.ndarray, dropped: np.ndarray) -> Fold:
@@ -43,4 +54,4 @@ def fit_fold(sample: np.ndarray, kept: np.ndarray, dropped: np.ndarray) -> Fold:
     read = np.empty((len(s), x.shape[1]))
     read[:, kept] = (c - 1)[:, None] * U.T
     read[:, dropped] = (s * c)[:, None] * Vt
-    return Fold(*(factor.astype(np.float16).astype(np.float32, order="C") for factor in (read, U.T)))
+    return fold_of(np.hstack([read, U.T]), x.shape[1])
