@@ -12,6 +12,7 @@ from adapter.compiler.simd import LANES
 from adapter.lsh.flat import NoTables
 from adapter.lsh.hashing.centroids import RADII, field_view
 from adapter.lsh.hashing.fitting import fit_hasher
+from adapter.lsh.hashing.membership import filter_size, with_members
 from adapter.lsh.hashing.rows import find_buckets
 from adapter.lsh.hashing.saved import load_hasher
 from adapter.lsh.projection.fitting import fit_projection, mostly_hidden, with_usual_sizes
@@ -32,7 +33,7 @@ from adapter.lsh.sketches.saved import load_buckets, save_buckets
 from adapter.parts import Parts, require
 from adapter.vectors.ranges import Hits
 from adapter.vectors.search import search_exactly
-from adapter.vectors.store import Store, live_flags
+from adapter.vectors.store import Store, live_flags, live_rows
 
 FEWEST_ROWS = 2048  # fewer are searched exactly
 MOST_UNHASHED = 63  # the newest rows are scored exactly until there are more than this
@@ -48,7 +49,7 @@ _MOST_PLANS = 64  # that are kept
 class FittedTables:
     """Implements `protocol.Tables` and `protocol.TablesClass`."""
 
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     planes: ClassVar[None] = None
 
     stages: Stages
@@ -78,10 +79,15 @@ class FittedTables:
         require(n - MOST_UNHASHED <= buckets.n_rows, "numbers of hashed rows")
         fitted_rows = parts.take_int("fitted_rows", math.ceil(n / _GROWTH), buckets.n_rows)  # it sizes the scratch
         counts = parts.take_array("fitted_counts", np.int32, (len(buckets.extents),), 0, n)
-        return cls(Stages(projection, hasher, buckets), load_calibration(parts, "calibration"), fitted_rows, counts)
+        members = parts.take_array("members", np.uint8, (filter_size(projection, fitted_rows),))
+        stages = Stages(projection, hasher, buckets, members)
+        return cls(stages, load_calibration(parts, "calibration"), fitted_rows, counts)
 
     def saved(self, store: Store) -> Parts:
-        parts = Parts({"fitted_rows": self.fitted_rows}, {"fitted_counts": self.fitted_counts})
+        members = self.stages.members
+        if len(members) and store.n_live < len(store.data):  # a removed row must leave no bit behind
+            members = with_members(np.zeros_like(members), self.stages.projection, store, live_rows(store))
+        parts = Parts({"fitted_rows": self.fitted_rows}, {"fitted_counts": self.fitted_counts, "members": members})
         parts.put_record("projection", self.stages.projection)
         parts.put_record("hasher", self.stages.hasher)
         save_buckets(parts, "buckets", self.stages.buckets, live_flags(store))
@@ -174,7 +180,9 @@ def _fit_stages(store: Store, options: TableOptions, rng: np.random.Generator) -
     projection, held = with_usual_sizes(projection, points), held_rows(points, rng)
     hasher, chosen, distances = fit_hasher(points, projection, held, options, rng)
     empty, misfits = empty_buckets(projection, hasher), mostly_hidden(projection, points)
-    stages = Stages(projection, hasher, with_rows(empty, projection, hasher, points, chosen, misfits, codes))
+    buckets = with_rows(empty, projection, hasher, points, chosen, misfits, codes)
+    members = np.zeros(filter_size(projection, len(store.data)), np.uint8)
+    stages = Stages(projection, hasher, buckets, with_members(members, projection, store, live_rows(store)))
     return stages, rehearsal_queries(store, held, chosen[:, 0], distances[:, 0], rng)
 
 
@@ -190,4 +198,5 @@ def _with_new_rows(stages: Stages, store: Store, fitted_counts: np.ndarray) -> S
     # A bucket that was fitted empty has a negative radius, and is never probed.
     misfits = (distances > _MISFIT * radii).all(axis=1) | (crowded | (radii < 0)).any(axis=1)
     misfits |= mostly_hidden(projection, points)
-    return replace(stages, buckets=with_rows(old, projection, hasher, points, chosen, misfits, codes))
+    members = with_members(stages.members, projection, store, np.arange(old.n_rows, len(store.data), dtype=np.int32))
+    return Stages(projection, hasher, with_rows(old, projection, hasher, points, chosen, misfits, codes), members)

@@ -1,5 +1,7 @@
 """What the default tables return, beyond the mean recall."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -31,6 +33,15 @@ def test_a_stored_vector_finds_itself_first_at_any_recall(make, metric, d):
     xb = embeddings(4000, d)
     index = filled(filled(make(metric, d, recall=0.1), xb[:3500]), xb[3500:])
     np.testing.assert_array_equal(index.search(xb, 1)[1].ravel(), np.arange(len(xb)))
+
+
+def test_behind_a_mask_the_filter_passes_every_live_row_and_few_other_vectors():
+    xb = embeddings(4000, 384)
+    index = filled(filled(masked(IP, 384, recall=0.1), xb[:3500]), xb[3500:])
+    index.remove_ids(np.arange(100))
+    loaded = pickle.loads(pickle.dumps(index))
+    np.testing.assert_array_equal(loaded.search(xb[100:], 1)[1].ravel(), np.arange(3900))
+    assert 0.02 < np.unpackbits(loaded._state.tables.stages.members).mean() < 0.04
 
 
 def test_one_probe_still_gives_k_distinct_ids():

@@ -22,6 +22,6 @@ def encode_rows(
     whole, nibbles = np.zeros(size, np.int8), np.empty(size, np.uint8)
     for at in range(len(points)):
         decode(store, first + at, spare[3])
-        norm = project(projection, spare[3], 1.0, spare, whole, points[at], scalars[at])[2]
+        norm = project(projection, spare[3], 1.0, False, spare, whole, points[at], scalars[at])[2]
         if len(codes):
             write_code(spare[0, : projection.size], norm, scalars[at, BIAS], scalars[at, SQUARE], nibbles, codes[at])

@@ -93,7 +93,13 @@ def _change_basis(basis: Basis, x: np.ndarray, scale: float, byte_sum: float, ou
 
 
 @inline
-def hidden_norm(projection: Projection, norm: float, share: float) -> float:
+def has_query_basis(projection: Projection) -> bool:
+    """Whether a query has another point than it would have as a stored row."""
+    return len(projection.query_basis.panels) > 0
+
+
+@inline
+def _hidden_norm(projection: Projection, norm: float, share: float) -> float:
     """The norm of the hidden part of a vector, given the share of its squared norm that is hidden."""
     return norm * np.sqrt(max(share, 0) + _BASIS_ERROR) if projection.hidden and norm else 0.0
 
@@ -109,45 +115,47 @@ def project(
     projection: Projection,
     x: np.ndarray,
     along: float,
+    is_query: bool,
     spare: np.ndarray,
     whole: np.ndarray,
     point: np.ndarray,
     scalars: np.ndarray,
 ) -> tuple[float, float, float]:
-    """Make the point of `x - along * centre`, as for a row.
+    """Make the point of `x - along * centre`. Only behind a mask does a query's point differ from a row's.
 
     The whole rotated vector is left in the first of the three rows of `spare`, and as bytes in `whole`.
     Return what `to_bytes` does for those.
     """
     d, size, bias, square = len(projection.centre), projection.size, splat(F32, 0), splat(F32, 0)
     rotated, kept, other = spare[0, :size], spare[1, :size], spare[2]
+    unmasked = is_query and has_query_basis(projection)
+    masked, basis = len(projection.keep) > 0 and not unmasked, projection.query_basis if unmasked else projection.basis
     for at in range(0, size, LANES):
         some = splat(F32, 0)
         if at < d:
             some = load_some(F32, x, at, d - at) - load_some(F32, projection.centre, at, d - at) * along
             bias, square = fma(some, load_some(F32, projection.axis, at, d - at), bias), fma(some, some * -0.5, square)
         save(rotated, at, some)
-        if len(projection.keep):
+        if masked:
             save(kept, at, some * load(F32, projection.keep, at))
-    visible = kept if len(projection.keep) else rotated
+    visible = kept if masked else rotated
     _rotate(projection, visible, other)
     scale, byte_sum, norm = to_bytes(visible, whole, 127, 0)
-    if len(projection.basis.panels):
+    if len(basis.panels):
         visible = kept[: projection.width]
-        _change_basis(projection.basis, whole, scale, byte_sum, visible)
+        _change_basis(basis, whole, scale, byte_sum, visible)
     scalars[SCALE], scalars[SUM], scalars[NORM] = to_bytes(visible, point, 127, 0)
-    if len(projection.keep):
+    if masked:
         _rotate(projection, rotated, other)
         scale, byte_sum, norm = to_bytes(rotated, whole, 127, 0)
     share = 1 - (scalars[NORM] / norm) ** 2
-    if len(projection.query_basis.panels):  # the true coordinates stay in `kept`, where a query takes them from
+    if masked and has_query_basis(projection):  # what the prediction gets wrong is hidden too
         errors = splat(F32, 0)
         _change_basis(projection.query_basis, whole, scale, byte_sum, other)
         for at in range(0, projection.width, LANES):
             true, predicted = load(F32, other, at) / norm, load(F32, kept, at) / norm
             errors += (predicted - true * 2) * predicted
-            save(kept, at, load(F32, other, at))
         share = 1 + total(errors)
     scalars[BIAS], scalars[SQUARE] = total(bias), total(square) if projection.l2 else 0
-    scalars[HIDDEN_NORM] = hidden_norm(projection, norm, share)
+    scalars[HIDDEN_NORM] = _hidden_norm(projection, norm, share)
     return scale, byte_sum, norm

@@ -6,18 +6,8 @@ from adapter.arrays import zeroed
 from adapter.compiler.jit import inline, step
 from adapter.compiler.record import FloatRows, Floats, Int8Rows, Int8s, Record
 from adapter.compiler.simd import product
-from adapter.lsh.codes import padded, to_bytes
-from adapter.lsh.projection.points import (
-    HIDDEN_NORM,
-    N_SCALARS,
-    NORM,
-    SCALE,
-    SQUARE,
-    SUM,
-    Projection,
-    hidden_norm,
-    project,
-)
+from adapter.lsh.codes import padded
+from adapter.lsh.projection.points import HIDDEN_NORM, N_SCALARS, NORM, SCALE, SQUARE, Projection, project
 from adapter.lsh.projection.refine_codes import split_bytes
 from adapter.vectors.select import LOWEST
 
@@ -68,15 +58,15 @@ def as_estimate(query: Query, score: float) -> float:
 
 
 @inline
-def project_as_row(projection: Projection, query: Query, q: np.ndarray, along: float) -> None:
-    """With `along` = 1, give `q` the point and scalars that it would have as a stored row."""
-    whole = project(projection, q, along, query.spare, query.whole, query.point, query.scalars)
+def project_query(projection: Projection, query: Query, q: np.ndarray, along: float, as_row: bool) -> None:
+    """Give `q` its point and scalars. With `along` = 1 and `as_row`, they are those it would have as a stored row."""
+    whole = project(projection, q, along, not as_row, query.spare, query.whole, query.point, query.scalars)
     query.whole_scale, query.whole_sum, query.whole_norm = whole
 
 
 @step
 def finish_query(projection: Projection, query: Query, q: np.ndarray, row_norm: float) -> bool:
-    """Turn what `project_as_row` made into a query. Return False if every row has the same score.
+    """Turn what `project_query` made into a query. Return False if every row has the same score.
 
     `row_norm` is the norm of a typical row's point.
     """
@@ -89,14 +79,11 @@ def finish_query(projection: Projection, query: Query, q: np.ndarray, row_norm: 
     is_short = not projection.l2 and along < centre / 2 and centre > worth
     if centre and bias > worth and (bias > projection.greatest_bias or is_short):
         weight = along
-        project_as_row(projection, query, q, along / centre)
+        project_query(projection, query, q, along / centre, False)
     weight, norm = weight - centre * projection.l2, query.whole_norm
     size = norm + abs(weight) + row_norm * projection.l2
     if not 0 < size < np.inf:
         return False
-    if len(projection.query_basis.panels):
-        scalars[SCALE], scalars[SUM], scalars[NORM] = to_bytes(query.spare[1, : projection.width], query.point, 127, 0)
-        scalars[HIDDEN_NORM] = hidden_norm(projection, norm, 1 - (scalars[NORM] / norm) ** 2)
     query.gain, query.weight, query.slack = 1 / size, weight / size, _FLOAT32_ERROR * (centre + distance / size)
     offset_weight, of_a_row = (1.0, 1.0) if projection.l2 else (abs(weight), centre)
     query.offset_weight = max(offset_weight - _NEAR_CENTRE * of_a_row * norm / row_norm, 0) / size

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from adapter.compiler.jit import inline
-from adapter.compiler.record import Record, view
+from adapter.compiler.record import Bytes, Record, view
 from adapter.lsh.hashing.filing import Hasher
 from adapter.lsh.projection.points import Projection
 from adapter.lsh.projection.query import Query, new_query
@@ -29,6 +29,7 @@ class Stages(Record):
     projection: Projection
     hasher: Hasher
     buckets: Buckets
+    members: Bytes  # the filter of `membership.py`
 
 
 class Scratch(Record):

@@ -6,8 +6,9 @@ from adapter.compiler.jit import step
 from adapter.compiler.simd import I32, LANES, bits, load, lowest_bit
 from adapter.lsh.codes import fetch
 from adapter.lsh.hashing.filing import file_point, overflow_of
+from adapter.lsh.hashing.membership import may_be_member
 from adapter.lsh.hashing.trees import hash_point
-from adapter.lsh.projection.query import as_estimate, finish_query, project_as_row
+from adapter.lsh.projection.query import as_estimate, finish_query, project_query
 from adapter.lsh.search.cost import refining_work
 from adapter.lsh.search.plan import groups_for, margin_and_stop
 from adapter.lsh.search.ranking import clear_ranking, enqueue, enqueue_best, open_groups, rank_bucket, rank_groups
@@ -42,20 +43,31 @@ def _rescore_equals(search: Search, q: np.ndarray, bucket: int, word: int) -> No
 
 
 @step
-def begin(search: Search, q: np.ndarray, floor: float, find_equals: bool) -> bool:
-    """Hash the query, rank the groups, and queue its own bucket. Return False if every row has the same score."""
+def _locate(search: Search, q: np.ndarray, as_row: bool) -> tuple[int, int, int]:
+    """Project and hash the query. Return its bucket in the first table, and its bias word there and in the overflow."""
     projection, hasher, buckets = search.stages.projection, search.stages.hasher, search.stages.buckets
-    scratch, query, ranking = search.scratch, search.scratch.query, search.scratch.ranking
-    project_as_row(projection, query, q, 1.0)
+    query, ranking = search.scratch.query, search.scratch.ranking
+    project_query(projection, query, q, 1.0, as_row)
     leaf = hash_point(hasher.trees, 0, query.point, query.scalars)
     fetch(hasher.near_groups, leaf)
     clear_ranking(ranking)
-    forget_seen(scratch.shortlist)
+    forget_seen(search.scratch.shortlist)
     own = file_point(hasher, leaf, query.point, query.scalars, ranking.panels, ranking.alongs)
     for block in range(min(-(-buckets.extents[own, COUNT] // LANES), LANES)):
         fetch(buckets.blocks, buckets.extents[own, START] + block)
     own_word = bias_word(projection, hasher.centroids, own, query.scalars)
-    overflow_word = bias_word(projection, hasher.centroids, overflow_of(hasher), query.scalars)
+    return own, own_word, bias_word(projection, hasher.centroids, overflow_of(hasher), query.scalars)
+
+
+@step
+def begin(search: Search, q: np.ndarray, floor: float, find_equals: bool) -> bool:
+    """Hash the query, rank the groups, and queue its own bucket. Return False if every row has the same score."""
+    projection, hasher, members = search.stages.projection, search.stages.hasher, search.stages.members
+    scratch, query, ranking = search.scratch, search.scratch.query, search.scratch.ranking
+    find_equals = find_equals and (len(members) == 0 or may_be_member(members, projection, q))
+    differs = find_equals and len(members) > 0  # as a row, from what it is as a query
+    as_row = _locate(search, q, differs)
+    own = _locate(search, q, np.bool_(False))[0] if differs else as_row[0]
     if not finish_query(projection, query, q, hasher.row_norm):
         return False
     prepare_estimator(scratch.estimator, projection, query)
@@ -67,8 +79,8 @@ def begin(search: Search, q: np.ndarray, floor: float, find_equals: bool) -> boo
     start_scan(scratch.scan)
     start_shortlist(scratch.shortlist, search.plan.k, search.plan.code_margin, as_estimate(query, floor))
     if find_equals:
-        _rescore_equals(search, q, own, own_word)
-        _rescore_equals(search, q, overflow_of(hasher), overflow_word)
+        _rescore_equals(search, q, as_row[0], as_row[1])
+        _rescore_equals(search, q, overflow_of(hasher), as_row[2])
     return True
 
 
