@@ -132,7 +132,7 @@ class FittedTables:
         """Search by a plan. Return what `search_tables` does."""
         if len(xq) < 2 * THREAD_WORTHY:
             return self._run(plan, store, floor, xq, D, I)
-        return run_batch(partial(self._run, plan, store, floor), self.stages, store.metric, xq, D, I)
+        return run_batch(partial(self._run, plan, store, floor), self.stages, plan.work, store.metric, xq, D, I)
 
     def search(
         self, store: Store, xq: np.ndarray, D: np.ndarray, I: np.ndarray, effort: Effort, allowed: Filter

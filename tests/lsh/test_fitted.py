@@ -78,6 +78,7 @@ def test_sorting_a_batch_by_bucket_changes_no_result_and_hides_no_bad_query(monk
     index, xq = filled(plain(IP, 64), XB), embeddings(300, seed=1)
     unsorted = index.search(xq, 10)
     monkeypatch.setattr("adapter.lsh.search.batches._CACHE_BYTES", 0)
+    monkeypatch.setattr("adapter.lsh.search.batches._READS", 0)
     assert_identical(index.search(xq, 10), unsorted)
     xq[123, 4] = np.nan
     with pytest.raises(ValueError, match="row 123"):

@@ -22,7 +22,7 @@ _MOST_BITS = 512  # after a change of basis, which costs a query its width times
 _MOST_HIDDEN = 0.2  # a basis may hide this share of the variance,
 _BETTER = 0.75  # and this share of what a random one would,
 _NARROWING = 0.8  # and be at most this share of the vectors' width. Otherwise a point keeps every dimension.
-_SEARCHED_SUBSPACE = 768  # wider vectors are first brought down to this by a power iteration
+_SEARCHED_SUBSPACE = 768  # vectors over 1.5 times as wide are first brought down to this by a power iteration
 _USUAL = 0.99  # the quantile up to which a row's hidden part is usual
 _FAR_BEYOND = 2**0.5  # times the usual: more than half of such a hidden part's squared norm is unusual
 
@@ -59,7 +59,7 @@ def _from_kept(basis: np.ndarray, whole: np.ndarray, kept: np.ndarray) -> tuple[
 def _principal_basis(x: np.ndarray, widest: int, rng: np.random.Generator) -> np.ndarray | None:
     """(width, size): a random orthonormal basis of the subspace where `x` varies most, if it is narrow enough."""
     held, x = _held_and_fitted(x)
-    if x.shape[1] > _SEARCHED_SUBSPACE:
+    if x.shape[1] > 1.5 * _SEARCHED_SUBSPACE:
         span = np.linalg.qr(x.T @ (x @ x[:_SEARCHED_SUBSPACE].T))[0]
         axes = span @ np.linalg.eigh((narrow := x @ span).T @ narrow)[1][:, : -widest - 1 : -1]
     else:

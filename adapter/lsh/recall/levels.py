@@ -105,13 +105,9 @@ def _raised(kinds: np.ndarray, found: np.ndarray, base: float, shares: np.ndarra
     return max(_highest_level(kinds, base + (found - base) / np.maximum(shares, 1e-6), *bound), base)
 
 
-def _are_mostly(kinds: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    return np.bincount(kinds, shares[:, 0]) > np.bincount(kinds) / 2
-
-
 def _usual_bound(replay: _Replay, miss: float) -> tuple[np.ndarray, np.ndarray]:
     """What each kind may miss at the usual stop, and the standard errors that count against it."""
-    errors = np.where(_are_mostly(replay.kinds, replay.usual), 1, -1)  # a kind that passes for rows relies on this stop
+    errors = np.ones(replay.kinds.max() + 1)
     allowed = np.full(len(errors), _promised_miss(miss))
     allowed[ROWS], errors[ROWS] = miss, 0  # the held rows are many, and aim at the recall itself
     # The outlying and the harder rows are only a part of those, and details are made to be harder than any real query.
@@ -124,7 +120,7 @@ def _levels_for(replay: _Replay, k: int, miss: float) -> tuple[float, ...]:
     is_rows, as_predicted = np.arange(kinds.max() + 1) == ROWS, np.log(miss)
     aim = _aim(miss)
     # A raised loss is for the remote kinds. Few queries of the others share in it, so they are allowed more.
-    is_remote = _are_mostly(kinds, replay.remote)
+    is_remote = np.bincount(kinds, replay.remote[:, 0]) > np.bincount(kinds) / 2
     # Halving its misses costs either stage about the same factor, so the best shares are those of their work.
     probing, refining = _work(replay, as_predicted)
     share = np.clip(refining / (probing + refining), *_SKETCH_SHARES)
@@ -133,11 +129,12 @@ def _levels_for(replay: _Replay, k: int, miss: float) -> tuple[float, ...]:
     # Where nothing was lost, a level goes no higher than the rule's own word allows.
     loss = _highest_level(kinds, found, allowed, errors)
     allowed = np.where(is_remote | is_rows, allowed, (allowed + aim) / 2)
-    remote_loss = min(_raised(kinds, found, loss, replay.remote, allowed, errors), max(loss, as_predicted))
+    highest_loss = max(loss, as_predicted + np.log(_SKETCH_SHARES[1]))
+    remote_loss = min(_raised(kinds, found, loss, replay.remote, allowed, errors), highest_loss)
     # The stops are set on the losses of both stages together.
     found = np.where(losses >= loss + replay.remote * (remote_loss - loss), stops, -np.inf).max(axis=0)
     stop = min(_highest_level(kinds, found, aim, _ERRORS), as_predicted)
-    remote = min(_raised(kinds, found, stop, replay.remote, _promised_miss(miss), _ERRORS), as_predicted)
+    remote = min(_raised(kinds, found, stop, replay.remote, aim, _ERRORS), as_predicted)
     found -= replay.remote * (remote - stop)
     usual = min(_raised(kinds, found, stop, replay.usual, *_usual_bound(replay, miss)), as_predicted + _BEYOND_THE_RULE)
     return loss, remote_loss, stop, remote, usual, sum(_work(replay, usual))

@@ -52,4 +52,4 @@ def make_plan(
     if effort.n_probes and allowed == 1:
         return new_plan(hasher, searched, rules, chosen, miss, probes_each=effort.n_probes)
     quicker = QUERY_WORK + levels[WORK] < budget
-    return new_plan(hasher, searched, rules, chosen, miss, budget=budget) if quicker else None
+    return new_plan(hasher, searched, rules, chosen, miss, budget=budget, work=levels[WORK]) if quicker else None

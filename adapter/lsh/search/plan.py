@@ -54,6 +54,7 @@ class Plan(Record):
     sweep_probes: float  # from here on, scan the rest of the first table
     leaders: int
     budget: float  # the work of an exact scan. A query that would take more is given up.
+    work: float  # that of a query like the stored rows, or 0 if it is not known
 
 
 def new_plan(
@@ -64,6 +65,7 @@ def new_plan(
     miss: float,
     probes_each: int = 0,
     budget: float = np.inf,
+    work: float = 0.0,
 ) -> Plan:
     """`levels` are from `loss` to `usual_stop`. `probes_each` fixes the buckets to probe for each table."""
     first_table = np.count_nonzero(field_view(hasher.centroids[: hasher.table_starts[1]], RADII) >= 0)
@@ -83,6 +85,7 @@ def new_plan(
         sweep_probes=_SWEEP_SHARE * first_table,
         leaders=min(k + _MORE_LEADERS, MOST_LEADERS),
         budget=budget,
+        work=work,
     )
 
 
