@@ -129,12 +129,11 @@ def _levels_for(replay: _Replay, k: int, miss: float) -> tuple[float, ...]:
     # Where nothing was lost, a level goes no higher than the rule's own word allows.
     loss = _highest_level(kinds, found, allowed, errors)
     allowed = np.where(is_remote | is_rows, allowed, (allowed + aim) / 2)
-    highest_loss = max(loss, as_predicted + np.log(_SKETCH_SHARES[1]))
-    remote_loss = min(_raised(kinds, found, loss, replay.remote, allowed, errors), highest_loss)
+    remote_loss = min(_raised(kinds, found, loss, replay.remote, allowed, errors), max(loss, as_predicted))
     # The stops are set on the losses of both stages together.
     found = np.where(losses >= loss + replay.remote * (remote_loss - loss), stops, -np.inf).max(axis=0)
     stop = min(_highest_level(kinds, found, aim, _ERRORS), as_predicted)
-    remote = min(_raised(kinds, found, stop, replay.remote, aim, _ERRORS), as_predicted)
+    remote = min(_raised(kinds, found, stop, replay.remote, _promised_miss(miss), _ERRORS), as_predicted)
     found -= replay.remote * (remote - stop)
     usual = min(_raised(kinds, found, stop, replay.usual, *_usual_bound(replay, miss)), as_predicted + _BEYOND_THE_RULE)
     return loss, remote_loss, stop, remote, usual, sum(_work(replay, usual))
