@@ -1,7 +1,7 @@
 import numpy as np
 
-from adapter.cli.docstrings import standard_library_sentences
 from adapter.encoders import TextEncoder
+from tests.docstrings import standard_library_sentences
 from tests.index.support import IP, L2, filled, plain
 from tests.lsh.support import assert_promise, share_probed, unit
 from tests.tiny_models import require_download

@@ -10,14 +10,14 @@ from typing import Annotated
 import typer
 
 from adapter import __version__
-from adapter.cli import audit, compile, demo, evaluate, index, mask, run, search
-from adapter.cli.common import printable, say
-
-EXTRAS = {"faiss": "faiss", "matplotlib": "plot"}  # other modules are in `models`
+from adapter.cli import audit, compile, demo, duplicates, evaluate, index, info, mask, run, search
+from adapter.cli.common import describe, printable, say
 
 app = typer.Typer(help="Fast embedding search at the recall you ask for.", add_completion=False)
-for command in demo.demo, mask.mask, index.index, search.search, search.info, audit.audit, evaluate.evaluate:
+for command in demo.demo, mask.mask, index.index, search.search, duplicates.duplicates, info.info:
     app.command()(command)
+app.command()(audit.audit)
+app.command()(evaluate.evaluate)
 app.command()(compile.compile)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 
@@ -48,23 +48,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("LSH_ADAPTER_DEBUG"):
             raise
-        say(f"error: {printable(_describe(error))}")
+        say(f"error: {printable(describe(error))}")
         return getattr(error, "exit_code", 1)
     finally:
         logging.disable(logging.NOTSET)
     if callable(result):  # the user's own program, whose logs, warnings and tracebacks must stay as they are
         result = result()
     return result or 0
-
-
-def _describe(error: Exception) -> str:
-    if hasattr(error, "format_message"):  # a usage error
-        return error.format_message()
-    if isinstance(error, ModuleNotFoundError) and error.name:
-        package = error.name.partition(".")[0]
-        return f"this needs {package}: install the extra lsh-adapter[{EXTRAS.get(package, 'models')}]"
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    if isinstance(error, OSError | ValueError | RuntimeError):
-        return str(error)
-    return f"{type(error).__name__}: {error}"

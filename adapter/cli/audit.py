@@ -8,11 +8,12 @@ import typer
 
 import adapter
 from adapter.auditing import audit_settings
-from adapter.cli.common import MetricName, check_output, metric_name, metric_options, printable, say
+from adapter.cli.common import check_output, printable, say
 from adapter.evaluation.audits import format_audits, plot_audits
 from adapter.evaluation.display import picture_format
 from adapter.evaluation.embeddings import read_vectors
 from adapter.index.settings import effort_for
+from adapter.library.layout import MetricName, metric_name, metric_options
 from adapter.limits import MAX_K
 from adapter.storage.container import SIGNATURE
 

@@ -3,29 +3,26 @@
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
 
 from adapter.documents import read_documents
 from adapter.files import local_path
-from adapter.mask import DimensionMask
-from adapter.models.loading import UNNAMED
-from adapter.vectors.metrics import METRIC_INNER_PRODUCT, METRIC_L2
+from adapter.library.encoding import CLIP, for_images
 
 if TYPE_CHECKING:
-    from adapter.encoders import ClipEncoder, Encoder
+    from adapter.encoders import Encoder
 
-CLIP = "ViT-B-32-quickgelu:openai"
-TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-ENCODER_VERSION = 2  # saved with an index, and raised whenever a model comes to give other vectors
-MODEL_HELP = "An open_clip name such as ViT-B-32:openai, a Hugging Face name, or a folder."
+EXTRAS = {"faiss": "faiss", "matplotlib": "plot"}  # other modules are in `models`
+MODEL_HELP = f"An open_clip name such as {CLIP}, a Hugging Face name, or a folder."
 
-MetricName = Literal["cosine", "ip", "l2"]
 Column = Annotated[str | None, typer.Option(help="The column of a CSV, TSV or JSON file that holds the text.")]
 Encoding = Annotated[str | None, typer.Option(help="The file's encoding.", show_default="detected")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Html = Annotated[Path | None, typer.Option(help="Also write the results, with thumbnails, to this HTML file.")]
+IndexFile = Annotated[Path, typer.Argument(metavar="INDEX", exists=True, dir_okay=False, help="An index file.")]
 
 
 def say(message: str) -> None:
@@ -39,25 +36,18 @@ def printable(text: str) -> str:
     return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip().encode(encoding, "replace").decode(encoding)
 
 
-def default_drop(d: int) -> int:
-    """100 of 512 dimensions, and the same share of any other width."""
-    return d * 100 // 512
-
-
-def metric_options(name: MetricName) -> dict[str, Any]:
-    """The arguments that give an index this metric."""
-    return {"metric": METRIC_L2 if name == "l2" else METRIC_INNER_PRODUCT, "normalize": name == "cosine"}
-
-
-def metric_name(index: Any) -> MetricName:
-    """The inverse of `metric_options`."""
-    return "l2" if index.metric_type == METRIC_L2 else "cosine" if index.normalize else "ip"
-
-
-def model_of(mask: DimensionMask | None) -> str | None:
-    """The model to load for a mask. If it cannot name one, try CLIP: the mask refuses other weights."""
-    name = mask.model if mask else None
-    return CLIP if name and name.startswith(UNNAMED) else name
+def describe(error: Exception) -> str:
+    """The cause of an error, for the user."""
+    if hasattr(error, "format_message"):  # a usage error
+        return error.format_message()
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        package = error.name.partition(".")[0]
+        return f"this needs {package}: install the extra lsh-adapter[{EXTRAS.get(package, 'models')}]"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, OSError | ValueError | RuntimeError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
 
 
 def check_output(path: Path, *inputs: Path | None) -> None:
@@ -79,15 +69,6 @@ def read_source(source: Path, column: str | None, encoding: str | None) -> list[
     if not (paths := list_files(source.resolve())):
         raise ValueError(f"{source} holds no images")
     return [str(path) for path in paths]
-
-
-def for_images(encoder: "Encoder") -> "ClipEncoder":
-    """`encoder`, if it takes images."""
-    from adapter.encoders import ClipEncoder
-
-    if not isinstance(encoder, ClipEncoder):
-        raise ValueError(f"{encoder.name} encodes only text: images need a CLIP model, such as {CLIP}")
-    return encoder
 
 
 def encode_source(encoder: "Encoder", source: Path, documents: list[str]) -> tuple[list[str], np.ndarray]:

@@ -12,10 +12,12 @@ from tqdm.auto import tqdm
 
 import adapter
 from adapter.cli import common
-from adapter.cli.common import CLIP, MODEL_HELP, Column, Encoding, printable, say
-from adapter.cli.docstrings import standard_library_sentences
+from adapter.cli.common import MODEL_HELP, Column, Encoding, printable, say
+from adapter.cli.symbols import is_emoji, symbols
 from adapter.evaluation.embeddings import unit
 from adapter.evaluation.metrics import neighbour_overlap
+from adapter.library.encoding import CLIP, for_images
+from adapter.library.layout import default_drop
 from adapter.mask import DimensionMask
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 K = 10
 MAX_QUERIES = 500
-LIBRARY_QUERIES = ("Remove a directory tree.", "Compress some data.", "Read the command line options.")
+SYMBOL_QUERIES = ("something to drink", "bad weather", "an animal that lives in the sea", "flying to another country")
 IMAGE_QUERIES = ("an animal", "a person", "a building")
 HNSW_EFFORTS = (10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160, 192, 256, 384, 512, 1024)
 
@@ -31,7 +33,7 @@ HNSW_EFFORTS = (10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160
 def demo(
     source: Annotated[
         Path | None,
-        typer.Argument(exists=True, help="Your text file or image folder.", show_default="Python's docstrings"),
+        typer.Argument(exists=True, help="Your text file or image folder.", show_default="the names of emoji"),
     ] = None,
     query: Annotated[list[str] | None, typer.Option(help="A text to search for; can be repeated.")] = None,
     model: Annotated[str, typer.Option(help=MODEL_HELP)] = CLIP,
@@ -43,49 +45,58 @@ def demo(
     """Search real CLIP vectors through a mask, and time it beside FAISS's exact search and HNSW."""
     import faiss  # noqa: F401  (if it is missing, say so before the long part)
 
-    documents = common.read_source(source, column, encoding) if source else standard_library_sentences()
+    pictures = {} if source else symbols()
+    documents = common.read_source(source, column, encoding) if source else list(pictures)
+    documents = [documents[i] for i in np.random.default_rng(0).permutation(len(documents))]
+    if not source:
+        documents.sort(key=lambda name: not is_emoji(pictures[name]))  # these first, in case the time runs out
+        typer.echo(f"This demo searches the names of Unicode's {len(documents):,} emoji and symbols by meaning.")
     say(f"Loading {printable(model)} (downloaded on first use)")
     from adapter.encoders import load_encoder
 
     encoder = load_encoder(model, progress=False)
-    mask = DimensionMask.from_model(encoder.model, common.default_drop(encoder.d))
-    typer.echo(f"The mask from its projection weights keeps {mask.d_out} of {mask.d_in} dimensions.")
+    mask = DimensionMask.from_model(encoder.model, default_drop(encoder.d))
+    typer.echo(f"The mask from the model's projection weights keeps {mask.d_out} of {mask.d_in} dimensions.")
     index = adapter.IndexMaskedLSH(mask, recall=recall)
 
     are_images = bool(source and source.is_dir())
     documents, vectors = _encode_for(seconds, encoder, documents, are_images)
     if len(documents) < 2:
         raise ValueError(f"the demo needs at least 2 documents or images, and found {len(documents)}")
+    # CLIP's text vectors share a large common part, which puts the same few vague texts near every query.
+    centre = 0 if are_images else vectors.mean(axis=0)
+    order = np.random.default_rng(0).permutation(len(documents))
+    documents, vectors = [documents[i] for i in order], unit(vectors[order] - centre)
     held_out = min(MAX_QUERIES, max(1, len(documents) // 10))
     stored, queries = vectors[held_out:], vectors[:held_out]
 
-    say("Building the index (the first run compiles its kernels)")
+    say("Building the index")
     index.add(stored)
     comparison = _compare(index, stored, queries)
     index.add(queries)  # so that the examples search everything
-    examples = query or (IMAGE_QUERIES if are_images else documents[:3] if source else LIBRARY_QUERIES)
+    examples = query or (IMAGE_QUERIES if are_images else documents[:3] if source else SYMBOL_QUERIES)
     documents = documents[held_out:] + documents[:held_out]
-    D, I = index.search(unit(encoder.encode(examples, "query")), min(3, index.ntotal))
+    D, I = index.search(unit(unit(encoder.encode(examples, "query")) - centre), min(3, index.ntotal))
     for example, scores, ids in zip(examples, D, I, strict=True):
         typer.echo(f'\n"{printable(example):.100}"')
         for score, i in zip(scores, ids, strict=True):
-            typer.echo(f"  {score:.3f}  {printable(documents[i]):.200}")
+            shown = f"{pictures[documents[i]]} {documents[i]}" if pictures else documents[i]
+            typer.echo(f"  {score:.3f}  {printable(shown):.200}")
     typer.echo(f"\n{comparison}")
 
 
 def _encode_for(
     seconds: float, encoder: "Encoder", documents: list[str], are_images: bool
 ) -> tuple[list[str], np.ndarray]:
-    """As many of the documents as `seconds` allow, in a random order, and their unit vectors."""
-    shuffled = [documents[i] for i in np.random.default_rng(0).permutation(len(documents))]
+    """As many of the documents as `seconds` allow, and their unit vectors."""
     done: list[str] = []
     parts = [np.empty((0, encoder.d), np.float32)]
     deadline, taken = clock() + seconds, 0
-    with tqdm(desc="Encoding", total=len(shuffled), unit=" images" if are_images else " texts") as bar:
-        while taken < len(shuffled) and (not taken or clock() < deadline):
-            batch = shuffled[taken : taken + (32 if are_images else 512)]
+    with tqdm(desc="Encoding", total=len(documents), unit=" images" if are_images else " texts") as bar:
+        while taken < len(documents) and (not taken or clock() < deadline):
+            batch = documents[taken : taken + (32 if are_images else 512)]
             if are_images:
-                paths, vectors = common.for_images(encoder).encode_files([Path(path) for path in batch])
+                paths, vectors = for_images(encoder).encode_files([Path(path) for path in batch])
                 done += map(str, paths)
             else:
                 vectors = encoder.encode(batch, "document")
@@ -93,8 +104,8 @@ def _encode_for(
             parts.append(vectors)
             taken += len(batch)
             bar.update(len(batch))
-    if taken < len(shuffled):
-        say(f"Encoded {taken:,} of {len(shuffled):,} in the time allowed; --seconds gives more.")
+    if taken < len(documents):
+        say(f"Encoded {taken:,} of {len(documents):,} in the time allowed; --seconds gives more.")
     return done, unit(np.vstack(parts))
 
 

@@ -6,10 +6,11 @@ from typing import Annotated, Any, get_args
 import typer
 
 from adapter.cli import common
-from adapter.cli.common import CLIP, MODEL_HELP, Column, Encoding
+from adapter.cli.common import MODEL_HELP, Column, Encoding
 from adapter.evaluation import Embeddings, sweep
 from adapter.evaluation.report import format_table, write_plot, write_table
 from adapter.files import local_path
+from adapter.library.encoding import CLIP, for_images, model_of
 from adapter.mask import DimensionMask
 from adapter.mask.overlap import Method
 from adapter.models import named_projection
@@ -56,7 +57,7 @@ def evaluate(
     if not saved or (model and mask):
         from adapter.encoders import load_encoder
 
-        encoder = load_encoder(model or common.model_of(mask) or CLIP)
+        encoder = load_encoder(model or model_of(mask) or CLIP)
     if mask:
         if encoder:
             encoder.check_mask(mask)
@@ -97,7 +98,7 @@ def _encode(
 
     if captions:
         pairs = datasets.read_captions(captions, column, encoding)
-        return datasets.encode_captions(common.for_images(encoder), source, pairs)
+        return datasets.encode_captions(for_images(encoder), source, pairs)
     if source.is_dir() and (templates or sum(p.is_dir() and p.name[0] != "." for p in source.iterdir()) > 1):
-        return datasets.encode_classes(common.for_images(encoder), source, templates or datasets.TEMPLATES)
+        return datasets.encode_classes(for_images(encoder), source, templates or datasets.TEMPLATES)
     return Embeddings(common.encode_source(encoder, source, common.read_source(source, column, encoding))[1])

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from adapter.cli.common import MODEL_HELP, check_output, default_drop, printable
+from adapter.cli.common import MODEL_HELP, check_output, printable
 from adapter.evaluation.embeddings import Embeddings
 from adapter.evaluation.report import write_heat_map
+from adapter.library.layout import default_drop
 from adapter.mask import DimensionMask
 from adapter.mask.overlap import Method, overlaps
 from adapter.models import Tower, named_projection

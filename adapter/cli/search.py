@@ -1,28 +1,38 @@
-"""`lsh-adapter search` and `lsh-adapter info`."""
+"""`lsh-adapter search`."""
 
+import io
 import json
 import mimetypes
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 import typer
 
-import adapter
-from adapter.cli.common import ENCODER_VERSION, Json, for_images, metric_name, model_of, printable
+from adapter.cli.common import Html, IndexFile, Json, describe, printable, say
+from adapter.cli.contact_sheet import ContactSheet
+from adapter.cli.results import Result, results_of
 from adapter.evaluation.embeddings import read_vectors
+from adapter.library.encoding import for_images, model_of, query_encoder
+from adapter.library.saved import Library
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
     from adapter.encoders.base import Encoder, Role
 
-IndexFile = Annotated[Path, typer.Argument(metavar="INDEX", exists=True, dir_okay=False, help="An index file.")]
-
 
 def search(
     path: IndexFile,
-    query: Annotated[str, typer.Argument(help="A text, an image file, or a .npy file of vectors.")],
+    query: Annotated[
+        str | None,
+        typer.Argument(help="A text, an image file, or a .npy file of vectors.", show_default="each line of input"),
+    ] = None,
     k: Annotated[int, typer.Option("-k", "--k", min=1, help="The number of results.")] = 10,
     model: Annotated[str | None, typer.Option(help="Where the index's model is now, if it has moved.")] = None,
     text: Annotated[bool, typer.Option("--text", help="QUERY is text, even if it looks like a file.")] = False,
@@ -30,34 +40,107 @@ def search(
         str | None, typer.Option(help="Text to put before the query.", show_default="the index's")
     ] = None,
     as_json: Json = False,
-) -> None:
-    """Print the documents or images nearest to a query, best first, with their scores."""
-    index = adapter.read_index(path, mmap=True)
-    documents = index.metadata.get("documents")
-    if documents is not None and (not isinstance(documents, list) or len(documents) != index.ntotal):
-        raise ValueError(f"{path} has gained or lost vectors since its documents were saved: index them again")
-    if not query.strip():
-        raise ValueError("the query is empty")
-    if query.lower().endswith(".npy") and not text:
-        vectors = read_vectors(Path(query))
-    else:
-        image = None if text else _query_image(query)
-        encoder, role = _encoder(index, model, query_prompt)
-        vectors = encoder.encode(query, role) if image is None else for_images(encoder).encode_images(image)
+    html: Html = None,
+) -> int:
+    """Print the documents or images nearest to a query, best first. With no query, answer each line of input."""
+    library = Library(path)
+    library.check_usable()
+    sheet = ContactSheet(html, f"Search of {path.name}", library) if html else None
+    searcher = _Searcher(library, k, model, query_prompt, text, sheet)
+    if query is None:
+        return _answer_lines(searcher, as_json)
+    _print(searcher.answer(query), as_json, indent=2)
+    if sheet:
+        sheet.write()
+    return 0
 
-    D, I = index.search(vectors, max(1, min(k, index.ntotal)))
-    hits = [
-        {"query": row, "id": i, "score": score, "document": documents[i] if documents else None}
-        for row, (scores, ids) in enumerate(zip(D.tolist(), I.tolist(), strict=True))
-        for score, i in zip(scores, ids, strict=True)
-        if i != -1
-    ]
+
+class _Searcher:
+    """Answers queries of any kind, and loads the model at most once."""
+
+    def __init__(
+        self, library: Library, k: int, model: str | None, prompt: str | None, text: bool, sheet: ContactSheet | None
+    ) -> None:
+        self.library, self.sheet = library, sheet
+        self._k, self._model, self._prompt, self._only_text = k, model, prompt, text
+
+    @cached_property
+    def _encoder(self) -> tuple["Encoder", "Role | None"]:
+        return query_encoder(self.library.encoding, self.library.mask, self._model, self._prompt)
+
+    def warm_up(self) -> None:
+        """Do the loading now, so that the first query is as quick as the others."""
+        if self._model or self.library.encoding.model or model_of(self.library.mask):
+            self.library.nearest(self._text_vector("a"), self._k)
+
+    def _text_vector(self, text: str) -> np.ndarray:
+        encoder, role = self._encoder
+        return encoder.encode(text.encode(errors="replace").decode(), role)  # no tokeniser takes undecodable bytes
+
+    def answer(self, query: str) -> list[list[Result]]:
+        """The results for each of the query's vectors."""
+        if not query.strip():
+            raise ValueError("the query is empty")
+        image = None
+        if query.lower().endswith(".npy") and not self._only_text:
+            vectors = read_vectors(Path(query))
+        elif not self._only_text and (image := _query_image(query)):
+            vectors = for_images(self._encoder[0]).encode_images(image)
+        else:
+            vectors = self._text_vector(query)
+        answers = [results_of(self.library, hits) for hits in self.library.nearest(vectors, self._k)]
+        if self.sheet:
+            for row, results in enumerate(answers):
+                self.sheet.add(f"{query}, row {row}" if len(answers) > 1 else query, results, query if image else None)
+        return answers
+
+
+def _answer_lines(searcher: _Searcher, as_json: bool) -> int:
+    """Answer every line once, in order, so that a program can wait for each answer. Return the exit status."""
+    is_typed, status = sys.stdin.isatty(), 0
+    searcher.warm_up()
+    try:
+        for line in _typed_lines() if is_typed else _piped_lines():
+            answers = []
+            try:
+                answers = searcher.answer(line.strip()) if line.strip() else []
+            except (OSError, ValueError, RuntimeError) as error:
+                say(f"error: {printable(describe(error))}")
+                status = 0 if is_typed else 1
+            _print(answers, as_json, indent=None)
+            if not as_json:
+                typer.echo()
+            if searcher.sheet and is_typed and answers:
+                searcher.sheet.write()
+    finally:
+        if searcher.sheet and not is_typed:
+            searcher.sheet.write()
+    return status
+
+
+def _typed_lines() -> Iterator[str]:
+    say("Type a query and press Enter. Ctrl-D ends the search.")
+    with suppress(ImportError):
+        import readline  # noqa: F401  (gives `input` line editing and history, where the system has it)
+    with suppress(EOFError):
+        while True:
+            yield input("> " if sys.stdout.isatty() else "")
+    say("")
+
+
+def _piped_lines() -> Iterator[str]:
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="surrogateescape")  # as file names are decoded
+    return (line.removeprefix("\ufeff") for line in sys.stdin)
+
+
+def _print(answers: list[list[Result]], as_json: bool, indent: int | None) -> None:
+    numbered = [(row, result) for row, results in enumerate(answers) for result in results]
     if as_json:
-        typer.echo(json.dumps(hits, indent=2))
+        typer.echo(json.dumps([{"query": row, **result._asdict()} for row, result in numbered], indent=indent))
         return
-    for hit in hits:
-        number = f"{hit['query']}\t" if len(vectors) > 1 else ""
-        typer.echo(f"{number}{hit['score']:.4f}\t{printable(str(hit['document'] or hit['id']))}")
+    for row, result in numbered:
+        typer.echo(f"{row}\t{result.line}" if len(answers) > 1 else result.line)
 
 
 def _query_image(query: str) -> "Image | None":
@@ -75,51 +158,3 @@ def _query_image(query: str) -> "Image | None":
         return read_image(query)
     except ValueError as error:
         raise ValueError(f"{error}; --text searches for the name itself") from error
-
-
-def _encoder(index: Any, model: str | None, prompt: str | None) -> tuple["Encoder", "Role | None"]:
-    """The encoder whose vectors are comparable with the index's, and the role in which it encodes a query."""
-    mask, saved = getattr(index, "mask", None), index.metadata
-    model = model or saved.get("model") or model_of(mask)
-    if not model:
-        raise ValueError("the index names no model: query it with a .npy file, or give --model")
-    version = saved.get("encoder_version", 1 if "fingerprint" in saved else ENCODER_VERSION)
-    if version > ENCODER_VERSION:
-        raise ValueError("a newer lsh-adapter encoded this index: upgrade it to search by text or image")
-    from adapter.encoders import load_encoder
-    from adapter.encoders.version1 import load_version1_encoder
-
-    encoder = load_version1_encoder(model) if version == 1 else load_encoder(model)
-    if saved.get("fingerprint") not in (None, encoder.fingerprint):
-        raise ValueError(f"the index was built with {saved.get('model')}, and {model} has other weights")
-    if mask:
-        encoder.check_mask(mask)
-    encoder.prompts |= saved.get("prompts", {}) | ({} if prompt is None else {"query": prompt})
-    return encoder, None if version == 1 and prompt is None else "query"
-
-
-def info(path: IndexFile, as_json: Json = False) -> None:
-    """Describe a saved index."""
-    index = adapter.read_index(path, mmap=True)
-    mask = getattr(index, "mask", None)
-    prompts = index.metadata.get("prompts", {})
-    facts = {
-        "vectors": index.ntotal,
-        "dimensions": index.d,
-        "metric": metric_name(index),
-        "recall": index.recall,
-        "model": index.metadata.get("model") or (mask and mask.model),
-        "query prompt": prompts.get("query") or None,
-        "document prompt": prompts.get("document") or None,
-        "source": index.metadata.get("source"),
-        "kept dimensions": mask and mask.d_out,
-        "folded": mask and mask.folded,
-        "rescore": mask and index.rescore,
-        "file bytes": path.stat().st_size,
-    }
-    if as_json:
-        typer.echo(json.dumps({name.replace(" ", "_"): value for name, value in facts.items()}, indent=2))
-        return
-    for name, value in facts.items():
-        if value is not None:
-            typer.echo(f"{name:<16} {printable(str(value))}")

@@ -1,8 +1,6 @@
 """An encoder for CLIP images and texts, through open_clip or transformers."""
 
 import copy
-import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -16,7 +14,7 @@ from PIL import Image
 from torch.utils.data import default_collate
 
 from adapter.encoders.base import Encoder, chunks
-from adapter.encoders.images import ImageSource, read_image
+from adapter.encoders.images import ImageSource, each_image, read_image, warn_skipped
 from adapter.models import load_model
 from adapter.models.projections import fingerprints
 
@@ -28,6 +26,11 @@ OPENAI_VIT_B_32 = "4f8548c842a75268"  # the fingerprint of its image projection
 def is_clip(model: Any) -> bool:
     """Whether a loaded model encodes both images and texts."""
     return hasattr(model, "encode_image") or (hasattr(model, "get_image_features") and hasattr(model, "text_model"))
+
+
+def without_padding(rows: np.ndarray) -> list[Any]:
+    """Each row of CLIP's token ids, up to the end-of-text token, which has the highest id."""
+    return [row[: row.argmax() + 1] for row in rows]
 
 
 class _OpenClip:
@@ -57,7 +60,7 @@ class _OpenClip:
 
     def tokenise(self, texts: list[str]) -> Sequence[Sequence[int]]:
         rows = self.tokenizer(texts).numpy()
-        return [row[: row.argmax() + 1] for row in rows] if self.causal else rows
+        return without_padding(rows) if self.causal else rows
 
     def embed_texts(self, ids: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
         model, n = self.model, ids.shape[1]
@@ -140,14 +143,25 @@ class ClipEncoder(Encoder):
 
     def encode_images(self, images: ImageSource | Iterable[ImageSource]) -> np.ndarray:
         """float32 (n, d), not normalised, from paths or Pillow images. An unreadable one is an error."""
-        single = isinstance(images, str | os.PathLike | Image.Image)
-        return self._stack(self._map_images([images] if single else images, None))  # type: ignore
+
+        def vectors() -> Iterator[np.ndarray]:
+            for result in self.image_vectors(each_image(images)):
+                if isinstance(result, ValueError):
+                    raise result
+                yield result
+
+        return self._stack(vectors())
 
     def encode_files(self, paths: Sequence[Path]) -> tuple[list[Path], np.ndarray]:
         """The paths that are images, and their vectors. Each other file is named in a warning and skipped."""
-        skipped: set[Any] = set()
-        vectors = self._stack(self._map_images(paths, skipped))
-        return [path for path in paths if path not in skipped], vectors
+        images, vectors = [], []
+        for path, result in zip(paths, self.image_vectors(paths), strict=True):
+            if isinstance(result, ValueError):
+                warn_skipped(result)
+            else:
+                images.append(path)
+                vectors.append(result)
+        return images, self._stack(vectors)
 
     def _tokenise(self, texts: list[str]) -> Sequence[Sequence[int]]:
         return self._library.tokenise(texts)
@@ -155,29 +169,25 @@ class ClipEncoder(Encoder):
     def _embed(self, ids: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
         return self._library.embed_texts(ids, real)
 
-    def _map_images(self, sources: Iterable[ImageSource], skipped: set[Any] | None) -> Iterator[np.ndarray]:
+    def image_vectors(self, sources: Iterable[ImageSource]) -> Iterator[np.ndarray | ValueError]:
+        """For each image, as soon as its batch is done, its vector or the reason why it cannot be read."""
         if message := getattr(self.model, "preprocessing_error", None):
             raise ValueError(message)
 
-        def prepare(source: ImageSource) -> dict[str, torch.Tensor]:
-            return self._library.preprocess(read_image(source))
+        def prepare(source: ImageSource) -> dict[str, torch.Tensor] | ValueError:
+            try:
+                return self._library.preprocess(read_image(source))
+            except ValueError as error:
+                return error
 
         size = CPU_BATCH_IMAGES if self.device.type == "cpu" else GPU_BATCH_IMAGES
         with ThreadPoolExecutor(torch.get_num_threads()) as pool, self._bar(sources, " images") as bar:
-            batches = ([(s, pool.submit(prepare, s)) for s in batch] for batch in chunks(sources, size))
+            batches = ([pool.submit(prepare, source) for source in batch] for batch in chunks(sources, size))
             for batch, _ in pairwise(chain(batches, [[]])):  # the next batch is decoded while this one runs
-                pixels = []
-                for source, job in batch:
-                    try:
-                        pixels.append(job.result())
-                    except ValueError as error:
-                        if skipped is None:
-                            raise
-                        skipped.add(source)
-                        warnings.warn(f"skipped: {error}", stacklevel=4)
-                if pixels:
+                prepared = [job.result() for job in batch]
+                if pixels := [each for each in prepared if not isinstance(each, ValueError)]:
                     inputs = {key: tensor.to(self.device) for key, tensor in default_collate(pixels).items()}
                     with torch.inference_mode():
-                        vectors = self._library.embed_images(**inputs)
-                    yield from vectors.float().cpu().numpy()
+                        vectors = iter(self._library.embed_images(**inputs).float().cpu().numpy())
+                yield from (each if isinstance(each, ValueError) else next(vectors) for each in prepared)
                 bar.update(len(batch))

@@ -1,6 +1,6 @@
 """An encoder for text models."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,8 @@ class TextEncoder(Encoder):
             if tokenizer is not None:
                 raise ValueError(f"{own_name} is a sentence-transformers model, which brings its own tokenizer")
             super().__init__(name or own_name, model, device, progress)
-            self.prompts, self.max_tokens = _own_prompts(model), model.max_seq_length
+            self.prompts = prompts_by_role(model.prompts, model.default_prompt_name)
+            self.max_tokens = model.max_seq_length
             self.tokenizer, self.d = model.tokenizer, len(model.encode_document("a", show_progress_bar=False))
             return
         network = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
@@ -89,11 +90,16 @@ class TextEncoder(Encoder):
         return self.model(input_ids=ids, attention_mask=real).last_hidden_state.float()
 
     def _embed(self, ids: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
-        shares = real / real.sum(1, keepdim=True).clamp(min=1)
-        return (shares[:, None] @ self._states(ids, real))[:, 0]
+        return mean_of_tokens(self._states(ids, real), real)
 
 
-def _own_prompts(model: Any) -> dict[Role, str]:
+def mean_of_tokens(states: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+    """(batch, d) from (batch, tokens, d), leaving out the padding."""
+    shares = real / real.sum(1, keepdim=True).clamp(min=1)
+    return (shares[:, None] @ states)[:, 0]
+
+
+def prompts_by_role(prompts: Mapping[Any, str], default_name: str | None) -> dict[Role, str]:
     """A sentence-transformers model's prompt for each role. If it has none for either, its default prompt."""
-    named = {role: next(filter(None, map(model.prompts.get, names)), "") for role, names in PROMPT_NAMES.items()}
-    return named if any(named.values()) else dict.fromkeys(named, model.prompts.get(model.default_prompt_name, ""))
+    named = {role: next(filter(None, map(prompts.get, names)), "") for role, names in PROMPT_NAMES.items()}
+    return named if any(named.values()) else dict.fromkeys(named, prompts.get(default_name, ""))

@@ -1,8 +1,8 @@
 import re
 from pathlib import Path
 
-from adapter.cli.docstrings import standard_library_sentences
 from tests import tiny_models as tiny
+from tests.docstrings import standard_library_sentences
 
 
 def test_the_standard_library_gives_thousands_of_distinct_sentences():

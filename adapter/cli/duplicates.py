@@ -1,0 +1,47 @@
+"""`lsh-adapter duplicates`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from adapter.cli.common import Html, IndexFile, Json, say
+from adapter.cli.contact_sheet import ContactSheet
+from adapter.cli.results import results_of
+from adapter.library.duplicates import duplicate_groups
+from adapter.library.saved import Library
+
+PHOTO_THRESHOLD = 0.95  # docs/command-line.md says what each finds
+TEXT_THRESHOLD = 0.98
+
+
+def duplicates(
+    path: IndexFile,
+    threshold: Annotated[
+        float | None,
+        typer.Option(
+            help="The least cosine between near-identical items.",
+            show_default=f"{PHOTO_THRESHOLD} for photos, or else {TEXT_THRESHOLD}",
+        ),
+    ] = None,
+    as_json: Json = False,
+    html: Html = None,
+) -> None:
+    """List groups of near-identical photos or texts, largest first. It needs no model, and deletes nothing."""
+    if threshold is not None and not 0 < threshold <= 1:
+        raise ValueError(f"--threshold is a cosine above 0 and at most 1, got {threshold}")
+    library = Library(path)
+    library.check_usable()
+    threshold = threshold or (PHOTO_THRESHOLD if library.kind == "images" else TEXT_THRESHOLD)
+    sheet = ContactSheet(html, f"Duplicates in {path.name}", library) if html else None
+    groups = [results_of(library, group) for group in duplicate_groups(library, threshold)]
+    if as_json:
+        typer.echo(json.dumps([[result._asdict() for result in group] for group in groups], indent=2))
+    elif groups:
+        typer.echo("\n\n".join("\n".join(result.line for result in group) for group in groups))
+    count = f"{len(groups):,} group{'' if len(groups) == 1 else 's'}"
+    say(f"Found {count} with {sum(map(len, groups)):,} {library.kind} in all, at a cosine of {threshold}.")
+    if sheet:
+        for number, group in enumerate(groups, 1):
+            sheet.add(f"Group {number:,}: {len(group):,} {library.kind}", group)
+        sheet.write()
