@@ -9,10 +9,11 @@ from adapter.cli.common import Html, IndexFile, Json, say
 from adapter.cli.contact_sheet import ContactSheet
 from adapter.cli.results import results_of
 from adapter.library.duplicates import duplicate_groups
+from adapter.library.encoding import TEXT_MODEL
 from adapter.library.saved import Library
 
-PHOTO_THRESHOLD = 0.95  # docs/command-line.md says what each finds
-TEXT_THRESHOLD = 0.98
+THRESHOLD = 0.95  # for photos, and for the default text model: docs/command-line.md says what it finds
+STRICT_THRESHOLD = 0.98  # some text models, such as e5, give even unrelated texts high cosines
 
 
 def duplicates(
@@ -21,7 +22,7 @@ def duplicates(
         float | None,
         typer.Option(
             help="The least cosine between near-identical items.",
-            show_default=f"{PHOTO_THRESHOLD} for photos, or else {TEXT_THRESHOLD}",
+            show_default=f"{THRESHOLD} for photos and MiniLM, or else {STRICT_THRESHOLD}",
         ),
     ] = None,
     as_json: Json = False,
@@ -32,7 +33,8 @@ def duplicates(
         raise ValueError(f"--threshold is a cosine above 0 and at most 1, got {threshold}")
     library = Library(path)
     library.check_usable()
-    threshold = threshold or (PHOTO_THRESHOLD if library.kind == "images" else TEXT_THRESHOLD)
+    is_measured = library.kind == "images" or library.encoding.model == TEXT_MODEL
+    threshold = threshold or (THRESHOLD if is_measured else STRICT_THRESHOLD)
     sheet = ContactSheet(html, f"Duplicates in {path.name}", library) if html else None
     groups = [results_of(library, group) for group in duplicate_groups(library, threshold)]
     if as_json:

@@ -22,8 +22,9 @@ from adapter.library.journal import Journal, open_journal
 from adapter.library.saved import Kind, Library, Notes
 from adapter.library.sources import Photos, Texts
 
-FOLD_SAMPLE = 1000  # a fold that was fitted to fewer vectors is fitted again when the library has outgrown it
-FOLD_GROWTH = 2
+# A fold is fitted again, which needs whole vectors, whenever the library has doubled. On CLIP's image vectors, that
+# gains nothing before the library has the first number of rows, or once the fold has seen the second.
+FOLD_USEFUL, FOLD_COMPLETE = 100, 2000
 FEW_PHOTOS = 100  # so few are quick to encode again, should dropping them be a mistake
 
 Source = Texts | Photos
@@ -181,7 +182,7 @@ class _Update:
             return "the document prompt has changed" if old.encoding.has_model_of(encoding) else "the model has changed"
         if old.layout != layout and not old.layout.can_supply(layout):
             return "the new settings need whole vectors, and the index holds rounded, masked or normalised ones"
-        if folded_on and folded_on < FOLD_SAMPLE and len(self.source.keys) > FOLD_GROWTH * folded_on:
+        if folded_on and folded_on < FOLD_COMPLETE and len(self.source.keys) > max(FOLD_USEFUL, 2 * folded_on):
             return f"the mask was folded on only {folded_on:,} vectors, and is folded again for the larger library"
         return None
 

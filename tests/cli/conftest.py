@@ -3,6 +3,7 @@ import pytest
 from adapter.cli import main
 from adapter.compiler.jit import compile_all
 from tests import tiny_models as tiny
+from tests.cli.support import Work
 
 
 @pytest.fixture
@@ -29,3 +30,13 @@ def photos(tmp_path):
         folder.mkdir(parents=True, exist_ok=True)
         tiny.noise_image(i).save(folder / f"{i}.png")
     return tmp_path / "my phötos"
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """Stands in for every model, and records the work that is done."""
+    work = Work()
+    monkeypatch.setattr("adapter.encoders.version1.load_encoder", work.load)  # first, or it would import the fake
+    monkeypatch.setattr("adapter.encoders.load_encoder", work.load)
+    monkeypatch.setattr("adapter.encoders.direct.load_direct_encoder", lambda name: None)
+    return work

@@ -1,14 +1,10 @@
 import re
+import unicodedata
 from pathlib import Path
 
+from adapter.cli.symbols import is_emoji
 from tests import tiny_models as tiny
 from tests.docstrings import standard_library_sentences
-
-
-def test_the_standard_library_gives_thousands_of_distinct_sentences():
-    sentences = standard_library_sentences()
-    assert len(set(sentences)) == len(sentences) > 6000
-    assert "Recursively delete a directory tree." in sentences
 
 
 def test_the_demo_searches_a_text_file_and_measures_recall(run):
@@ -25,5 +21,8 @@ def test_the_demo_searches_a_folder_of_images(run, photos):
     assert printed.count(str(photos)) == 9 and "11 vectors" in printed
 
 
-def test_the_demo_stops_encoding_when_its_time_is_up(run):
-    assert "Encoded 512 of" in run("demo", "--model", tiny.open_clip_folder(), "--seconds", 0).err
+def test_the_demo_encodes_emoji_first_and_stops_when_its_time_is_up(run):
+    printed = run("demo", "--model", tiny.open_clip_folder(), "--seconds", 0)
+    answers = re.findall(r"^  [-\d.]+  (.) (.*)", printed.out, re.MULTILINE)
+    assert "Encoded 512 of" in printed.err and len(answers) == 12
+    assert all(unicodedata.lookup(name) == symbol and is_emoji(symbol) for symbol, name in answers)

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 from pathlib import Path
@@ -12,12 +13,9 @@ import adapter
 from adapter.encoders import load_encoder
 from adapter.evaluation.embeddings import unit
 from tests import tiny_models as tiny
+from tests.cli.support import hits, write_lines
 
 DOCUMENTS = ["a dog", "the cat sat", "sun on the mat", "cat \x1b[2J dog é"]
-
-
-def hits(run, *arguments):
-    return json.loads(run("search", *arguments, "--json").out)
 
 
 @pytest.mark.parametrize("model", [tiny.text_folder, tiny.transformers_clip_folder])
@@ -153,3 +151,38 @@ def test_a_file_is_searched_as_an_image_or_refused(run, photos):
         Path(name).write_bytes(Path("photo.heic").read_bytes()[:200])
         assert f"error: {name}" in run("search", "p.index", name, fails=True).err
     assert "No such file" in run("search", "p.index", "gone.heic", fails=True).err
+
+
+def test_deleted_photos_give_their_places_to_the_next_best(run, fake, photos):
+    run("index", photos, "p.index")
+    ranked = hits(run, "p.index", "a dog", "-k", 12)
+    for hit in ranked[:9]:
+        Path(hit["document"]).unlink()
+    assert hits(run, "p.index", "a dog", "-k", 2) == ranked[9:11]
+    assert hits(run, "p.index", "a dog") == ranked[9:]
+
+
+def test_each_line_gets_one_answer_from_one_load_even_after_an_error(run, fake, photos, monkeypatch):
+    run("index", photos, "p.index")
+    queries = ["a dog", str(photos / "cat/0.png"), "caf?"]
+    expected = [hits(run, "p.index", query, "-k", 2) for query in queries]
+    lines = f"a dog\r\ngone.jpg\n\n{queries[1]}\n".encode() + b"caf\xe9"
+    fake.loads = 0
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(lines), "utf-8"))
+    printed = run("search", "p.index", "-k", 2, "--json", "--html", "s.html", fails=True)
+    assert list(map(json.loads, printed.out.splitlines())) == [expected[0], [], [], *expected[1:]]
+    assert printed.err.count("error: gone.jpg") == 1 == fake.loads
+    assert Path("s.html").read_text("utf-8").count("<h2>") == 3
+
+
+def test_an_empty_line_ends_each_answer(run, fake, monkeypatch):
+    write_lines(["a dog", "a cat"])
+    run("index", "a.txt", "a.index")
+    monkeypatch.setattr("sys.stdin", io.StringIO("a cat\na dog\n"))
+    assert run("search", "a.index", "-k", 1).out == "1.0000\ta cat\n\n1.0000\ta dog\n\n"
+
+
+def test_other_weights_are_refused_when_they_load_directly_too(run, photos):
+    run("index", photos, "p.index", "--model", tiny.open_clip_folder(), "--drop", 0)
+    other = ["--model", tiny.open_clip_folder(seed=1)]
+    assert "other weights" in run("search", "p.index", "a dog", *other, fails=True).err
