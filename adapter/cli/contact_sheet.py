@@ -14,7 +14,7 @@ from adapter.files import replace_atomically
 from adapter.library.saved import Library, folder_prefix
 from adapter.threads import get_num_threads
 
-MAX_RESULTS = 2000  # on a page, which is then about 25 MB
+MAX_RESULTS = 2000  # on a page, which holds a thumbnail for each
 MAX_IN_SECTION = 200  # so that one huge group leaves room for the others
 MAX_CHARACTERS = 1000  # of a text
 THUMBNAIL = 320  # pixels on the longer side
@@ -88,9 +88,8 @@ class ContactSheet:
             name = result.label.removeprefix(self._folder or "")
             figures.append(self._figure(f"{result.score:.4f}", name, result.document if self._folder else None))
         style = "" if self._folder else ' class="texts"'
-        return f"<h2>{_text(section.heading)}</h2>\n<section{style}>\n{''.join(figures)}</section>\n" + _more(
-            section.left_out
-        )
+        heading = f"<h2>{_text(section.heading)}</h2>\n"
+        return f"{heading}<section{style}>\n{''.join(figures)}</section>\n{_more(section.left_out)}"
 
     def _figure(self, score: str, name: str, path: str | None) -> str:
         image, details = self._pictures[path] if path else ("", "")

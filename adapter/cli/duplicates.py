@@ -42,7 +42,7 @@ def duplicates(
     elif groups:
         typer.echo("\n\n".join("\n".join(result.line for result in group) for group in groups))
     count = f"{len(groups):,} group{'' if len(groups) == 1 else 's'}"
-    say(f"Found {count} with {sum(map(len, groups)):,} {library.kind} in all, at a cosine of {threshold}.")
+    say(f"Found {count} of {library.kind} with a cosine of {threshold} or more.")
     if sheet:
         for number, group in enumerate(groups, 1):
             sheet.add(f"Group {number:,}: {len(group):,} {library.kind}", group)

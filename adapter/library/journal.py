@@ -23,9 +23,11 @@ class Journal:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        self.is_started = False
 
     def start(self, encoding: Encoding) -> None:
         """Keep the vectors of an earlier run only if it had this encoding."""
+        self.is_started = True
         with self._database as database:
             saved = database.execute("SELECT json FROM encoding").fetchone()
             if not (saved and Encoding(**json.loads(saved[0])).has_vectors_of(encoding)):
@@ -52,7 +54,7 @@ def journal_path(index_path: Path) -> Path:
 
 @contextmanager
 def open_journal(index_path: Path) -> Iterator[Journal]:
-    """An index's journal, which one run at a time can hold. It is deleted unless the run fails with vectors in it."""
+    """An index's journal, which one run at a time can hold. It is deleted if it is empty, or its run succeeds."""
     path = journal_path(index_path)
     is_kept = os.access(path.parent, os.W_OK)  # in a read-only folder, SQLite's own temporary file has to do
     is_spent = False
@@ -62,7 +64,7 @@ def open_journal(index_path: Path) -> Iterator[Journal]:
             journal = Journal(database)
             try:
                 yield journal
-                is_spent = True
+                is_spent = journal.is_started
             finally:
                 is_spent = is_spent or not journal.saved_keys()
     except sqlite3.DatabaseError as error:

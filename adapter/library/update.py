@@ -5,7 +5,7 @@ built from the old one's vectors if those are whole and exact, and otherwise eve
 """
 
 import os
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -116,15 +116,16 @@ class _Update:
         self.options = options
         self._refuse_empty(len(self.source.names))
         self.old_keys = self.source.keys_of(old) if old else []
-        self.dropped = self._count_dropped(old) if old else 0
+        if old and not options.force:
+            self._refuse_losing_most(old)
         self.choices = Choices(options, old, kind)
 
     def _refuse_empty(self, count: int) -> None:
         if not count:
             raise ValueError(f"{self.path} holds no images" + (f", so {self.out} is unchanged" if self.old else ""))
 
-    def _count_dropped(self, old: Library) -> int:
-        """How many of the library's items are gone. Losing most of them is more likely a mistake than a wish."""
+    def _refuse_losing_most(self, old: Library) -> None:
+        """A source that lacks most of the library is more likely a mistake than a wish."""
         is_same_source = old.source == self.path.resolve()
         keys, names = set(self.source.keys), set(self.source.names)
         gone = sum(
@@ -132,13 +133,18 @@ class _Update:
             for name, key in zip(old.names, self.old_keys, strict=True)
         )
         is_suspect = not is_same_source or (self.kind == "images" and gone > FEW_PHOTOS)
-        if is_suspect and 2 * gone > len(old.names) and not self.options.force:
+        if is_suspect and 2 * gone > len(old.names):
             origin = "" if is_same_source else f", which came from {old.source}"
             raise ValueError(
                 f"{self.path} lacks {gone:,} of the {len(old.names):,} {self.kind} in {self.out}{origin}: "
                 "check that it is the right source and that its drive is connected, or drop them with --force"
             )
-        return gone
+
+    def _count_dropped(self) -> int:
+        """The rows whose content is gone or, in a library that recorded no content, whose name is."""
+        if self.old and None in self.old_keys:
+            return len(set(self.old.names) - set(self.source.names))
+        return (Counter(self.old_keys) - Counter(self.source.keys)).total()
 
     def run(self, journal: Journal) -> Report:
         plan = self._plan()
@@ -153,8 +159,13 @@ class _Update:
             available |= journal.saved_keys()
         added = [i for i in plan.added if self.source.keys[i] in available]
         self._refuse_empty(total := len(plan.kept) + len(added))
+        if self.old and (unread := len(plan.added) - len(added)) > max(total, FEW_PHOTOS) and not self.options.force:
+            raise ValueError(
+                f"{unread:,} images in {self.path} could not be read, so {self.out} is unchanged: "
+                "check that their drive is connected, or leave them out with --force"
+            )
         notes = self._save(plan, added, self._vectors(plan, added, journal))
-        return Report(self.kind, total, encoded, self.dropped, max(0, len(notes.files) - total))
+        return Report(self.kind, total, encoded, self._count_dropped(), max(0, len(notes.files) - total))
 
     def _plan(self) -> _Plan:
         old, keys, layout = self.old, self.source.keys, self.choices.layout

@@ -17,6 +17,9 @@ def test_copies_are_grouped_without_the_model_and_deleted_ones_are_left_out(opti
     assert run("duplicates", "p.index", "--threshold", 1).out == "\n".join(lines) and fake.loads == 1
     (photos / "x.png").unlink()
     assert run("duplicates", "p.index").out == lines[0]
+    shutil.rmtree(photos)
+    photos.mkdir()
+    assert run("duplicates", "p.index").out == ""
 
 
 def test_repeated_texts_are_listed_by_their_places_in_the_file(run, fake):

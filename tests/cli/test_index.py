@@ -213,6 +213,18 @@ def test_the_wrong_source_does_not_cost_the_library(run, fake, photos, monkeypat
     assert "Indexed 40 documents" in run("index", "a.txt", "p.index", "--force").out
 
 
+def test_a_drive_that_is_unplugged_during_a_run_does_not_cost_the_library(run, fake, photos, monkeypatch):
+    run("index", photos, "p.index")
+    monkeypatch.setattr("adapter.library.update.FEW_PHOTOS", 5)
+    monkeypatch.setattr("adapter.library.sources.IMAGE_BATCH", 2)
+    fake.before_each = lambda name: name == "6.png" and photos.rename("unplugged")
+    assert "10 images" in run("index", photos, "p.index", "--rebuild", fails=True).err
+    Path("unplugged").rename(photos)
+    fake.before_each = lambda name: None
+    assert "Encoded 0 and dropped 0" in run("index", photos, "p.index").err
+    assert "Encoded 10 " in run("index", photos, "p.index", "--rebuild").err
+
+
 def test_photos_on_a_linked_drive_stay_while_it_is_unplugged(run, fake, photos):
     (photos / "dog").rename("drive")
     (photos / "dog").symlink_to(Path("drive").resolve())
