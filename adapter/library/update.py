@@ -127,9 +127,10 @@ class _Update:
     def _refuse_losing_most(self, old: Library) -> None:
         """A source that lacks most of the library is more likely a mistake than a wish."""
         is_same_source = old.source == self.path.resolve()
+        may_have_moved = not (old.source and old.source.exists())  # then names must do, where keys were not recorded
         keys, names = set(self.source.keys), set(self.source.names)
         gone = sum(
-            key not in keys and not (name in names and (is_same_source or key is None))
+            key not in keys and not (name in names and (is_same_source or (key is None and may_have_moved)))
             for name, key in zip(old.names, self.old_keys, strict=True)
         )
         is_suspect = not is_same_source or (self.kind == "images" and gone > FEW_PHOTOS)

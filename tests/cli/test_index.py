@@ -275,6 +275,7 @@ def test_an_index_without_notes_is_searched_and_updated(are_photos, run, fake, p
     index.metadata["title"] = "the user's own"
     adapter.write_index(index, "a.index")
     assert_same_results(hits(run, "a.index", "a dog"), expected)
+    assert "--force" in run("index", shutil.copytree(photos, "other/photos"), "a.index", fails=True).err
     run("index", source, "a.index")
     assert len(fake.taken()) == 12 * are_photos
     assert_same_results(hits(run, "a.index", "a dog"), expected)
