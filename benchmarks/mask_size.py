@@ -16,9 +16,10 @@ import typer
 from matplotlib.figure import Figure
 
 import adapter
-from adapter.cli.common import CLIP, default_drop
+from adapter.cli.common import CLIP
 from adapter.evaluation import Embeddings
 from adapter.evaluation.metrics import best_ids, neighbour_overlap
+from adapter.library.layout import default_drop
 from adapter.models import named_projection
 from benchmarks.report import describe_machine, figure, markdown_table
 from benchmarks.timing import batch_microseconds, use_threads

@@ -133,7 +133,10 @@ def _levels_for(replay: _Replay, k: int, miss: float) -> tuple[float, ...]:
     # The stops are set on the losses of both stages together.
     found = np.where(losses >= loss + replay.remote * (remote_loss - loss), stops, -np.inf).max(axis=0)
     stop = min(_highest_level(kinds, found, aim, _ERRORS), as_predicted)
-    remote = min(_raised(kinds, found, stop, replay.remote, _promised_miss(miss), _ERRORS), as_predicted)
+    # Real remote queries, such as another modality's, share an offset and so much of their luck. Their stop is raised
+    # with twice the care, and only where the losses are many enough to count.
+    remote = _raised(kinds, found, stop, replay.remote, _promised_miss(miss), _ERRORS * (1 + is_remote))
+    remote = min(remote, as_predicted if miss >= _WELL_COUNTED else stop)
     found -= replay.remote * (remote - stop)
     usual = min(_raised(kinds, found, stop, replay.usual, *_usual_bound(replay, miss)), as_predicted + _BEYOND_THE_RULE)
     return loss, remote_loss, stop, remote, usual, sum(_work(replay, usual))
