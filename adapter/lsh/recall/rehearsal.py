@@ -17,7 +17,7 @@ from adapter.lsh.search.shortlist import code_allowance, mark_seen
 from adapter.lsh.search.signals import later_signals
 from adapter.lsh.search.state import Search, view_search
 from adapter.lsh.search.steps import begin, choose_buckets, choose_first_buckets, raise_limit, scan_queue
-from adapter.lsh.sketches.estimate import bounds, bucket_terms, query_terms, shared_terms
+from adapter.lsh.sketches.estimate import bucket_terms, estimates_and_bounds, query_terms, shared_terms
 from adapter.lsh.sketches.sketch import sum_entries
 from adapter.vectors.select import LOWEST, count_from
 
@@ -26,14 +26,17 @@ PROBING_WORK, REFINING_WORK, COUNTS = range(3)  # what is noted of each round, b
 
 
 @step
-def _bound(search: Search, bucket: int, along: float, place: int, margin: float) -> float:
+def _estimate(search: Search, bucket: int, along: float, place: int) -> tuple[float, float]:
+    """A sketch's estimate, and its bound with a margin of one standard error."""
     scratch, blocks, centroids = search.scratch, search.stages.buckets.blocks, search.stages.hasher.centroids
     estimator, query, terms = scratch.estimator, scratch.query, scratch.scan.terms[0]
-    estimator.margin = margin
+    estimator.margin = 1.0
     bucket_terms(shared_terms(estimator, query), centroids, bucket, along, terms)
     entries = sum_entries(blocks, (place >> 4, place >> 4), estimator.luts, (0, 0))[0]
-    save(scratch.scan.bounds, 0, bounds(blocks, place >> 4, entries, query_terms(estimator, query), terms))
-    return np.float64(scratch.scan.bounds[place & 15])
+    estimates, bounds = estimates_and_bounds(blocks, place >> 4, entries, query_terms(estimator, query), terms)
+    save(scratch.scan.estimates, 0, estimates)
+    save(scratch.scan.bounds, 0, bounds)
+    return np.float64(scratch.scan.estimates[place & 15]), np.float64(scratch.scan.bounds[place & 15])
 
 
 @step
@@ -45,10 +48,8 @@ def _note_margins(search: Search, last_score: float, sketches: np.ndarray, margi
             scale = footer(buckets.codes, buckets.rows[place >> 4, place & 15], CODE_SCALE)
             limit -= code_allowance(search.scratch.shortlist, query) * scale
         along = rank_bucket(search.scratch.ranking, search.stages.hasher, search.scratch.query, bucket)[0]
-        estimate = _bound(search, bucket, along, place, 0.0)
-        margins[at] = (
-            (limit - estimate) / (_bound(search, bucket, along, place, 1.0) - estimate) if limit > estimate else 0
-        )
+        estimate, bound = _estimate(search, bucket, along, place)
+        margins[at] = (limit - estimate) / (bound - estimate) if limit > estimate else 0
 
 
 @step

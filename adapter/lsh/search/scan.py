@@ -27,7 +27,14 @@ from adapter.lsh.projection.query import Query
 from adapter.lsh.search.ranking import Ranking
 from adapter.lsh.search.shortlist import Shortlist
 from adapter.lsh.sketches.buckets import COUNT, START, Buckets
-from adapter.lsh.sketches.estimate import N_TERMS, Estimator, bounds, bucket_terms, query_terms, shared_terms
+from adapter.lsh.sketches.estimate import (
+    N_TERMS,
+    Estimator,
+    bucket_terms,
+    estimates_and_bounds,
+    query_terms,
+    shared_terms,
+)
 from adapter.lsh.sketches.sketch import sum_entries
 from adapter.vectors.select import LOWEST
 from adapter.vectors.store import Store, is_live
@@ -44,8 +51,9 @@ class Scan(Record):
     listed: IntRows  # for each block: its number, its row of `terms`, and the rows in its bucket from there on
     terms: FloatRows  # for each bucket being scanned, what its rows' bounds share
     turns: Ints  # for each of those buckets, its place in the queue
-    hits: Ints  # the places in `listed` of the blocks that have a bound worth keeping,
-    bounds: Floats  # and their bounds
+    hits: Ints  # the places in `listed` of the blocks that have a row worth keeping,
+    estimates: Floats  # their rows' estimates,
+    bounds: Floats  # and those plus their margins
     n_probed: int = 0  # buckets in the queue that have been scanned to their ends
     n_begun: int = 0  # rows of the next bucket that have been scanned
     n_blocks: int = 0
@@ -55,7 +63,8 @@ class Scan(Record):
 
 def new_scan() -> Scan:
     most = _LISTED + 2 * LANES
-    return zeroed(Scan, listed=(3, most + _AHEAD), terms=(most, N_TERMS), turns=most, hits=most, bounds=LANES * most)
+    each_row = dict.fromkeys(["estimates", "bounds"], LANES * most)
+    return zeroed(Scan, listed=(3, most + _AHEAD), terms=(most, N_TERMS), turns=most, hits=most, **each_row)
 
 
 @inline
@@ -85,17 +94,25 @@ def list_blocks(
 
 
 @inline
-def _drop_dead(scan: Scan, buckets: Buckets, store: Store, n_hits: int, level: float) -> None:
+def _worth_keeping(estimates: Any, bounds: Any, levels: Any) -> int:
+    """A bit for each row that may lead or be a candidate. `levels` are what its estimate or its bound must reach."""
+    return bits((estimates >= levels[0]) | (bounds >= levels[1]))
+
+
+@inline
+def _drop_dead(scan: Scan, buckets: Buckets, store: Store, n_hits: int, levels: Any) -> None:
     """Forget the rows that are removed or filtered out, at once, so that their sketches affect nothing."""
     checked = allowed = 0
     for hit in range(n_hits):
-        block, lanes = scan.listed[_BLOCK, scan.hits[hit]], bits(load(F32, scan.bounds, LANES * hit) >= level)
+        block = scan.listed[_BLOCK, scan.hits[hit]]
+        lanes = _worth_keeping(load(F32, scan.estimates, LANES * hit), load(F32, scan.bounds, LANES * hit), levels)
         while lanes:
             lane, lanes = lowest_bit(lanes), lanes & lanes - 1
             live = is_live(store, buckets.rows[block, lane])
-            scan.bounds[LANES * hit + lane] = scan.bounds[LANES * hit + lane] if live else -np.inf
+            for values in scan.estimates, scan.bounds:
+                values[LANES * hit + lane] = values[LANES * hit + lane] if live else -np.inf
             checked, allowed = checked + 1, allowed + live
-    if level <= LOWEST:  # otherwise the counts would depend on removed rows' sketches, which a file leaves out
+    if min(levels) <= LOWEST:  # otherwise the counts would depend on removed rows' sketches, which a file leaves out
         scan.n_checked, scan.n_live = scan.n_checked + checked, scan.n_live + allowed
 
 
@@ -105,13 +122,15 @@ def _two_from(listed: np.ndarray, at: int) -> Any:
 
 
 @inline
-def _keep_if_hit(scan: Scan, buckets: Buckets, at: int, entries: Any, of_query: Any, floor: float, n_hits: int) -> int:
-    """Write the bounds of a listed block in the next hit's place, and return the new number of hits."""
+def _keep_if_hit(scan: Scan, buckets: Buckets, at: int, entries: Any, of_query: Any, levels: Any, n_hits: int) -> int:
+    """Write the estimates and bounds of a listed block in the next hit's place, and return the new number of hits."""
     block, terms = read(np.int32, scan.listed, (_BLOCK, at)), read(np.uint32, scan.listed, (_TERMS, at))
-    some = bounds(buckets.blocks, block, entries, of_query, scan.terms[terms])
-    some = where(lane_numbers() < read(np.int32, scan.listed, (_LEFT, at)), some, -np.inf)
-    hit = np.uint32(bits(some >= floor) != 0)
-    save(scan.bounds, LANES * n_hits, some)
+    estimates, bounds = estimates_and_bounds(buckets.blocks, block, entries, of_query, scan.terms[terms])
+    used = lane_numbers() < read(np.int32, scan.listed, (_LEFT, at))
+    estimates, bounds = where(used, estimates, -np.inf), where(used, bounds, -np.inf)
+    hit = np.uint32(_worth_keeping(estimates, bounds, levels) != 0)
+    save(scan.estimates, LANES * n_hits, estimates)
+    save(scan.bounds, LANES * n_hits, bounds)
     prefetch(buckets.rows, (block * hit, 0))
     scan.hits[n_hits] = at
     return np.uint32(n_hits + hit)
@@ -119,21 +138,21 @@ def _keep_if_hit(scan: Scan, buckets: Buckets, at: int, entries: Any, of_query: 
 
 @step
 def scan_blocks(
-    scan: Scan, estimator: Estimator, query: Query, buckets: Buckets, store: Store, n_blocks: int, level: float
+    scan: Scan, estimator: Estimator, query: Query, buckets: Buckets, store: Store, n_blocks: int, levels: Any
 ) -> int:
-    """Scan the listed blocks. Keep the bounds of the *hits*, which have one that reaches `level`. Return how many."""
+    """Scan the listed blocks. Keep the *hits*, which have a row that is worth keeping by `levels`. Return how many."""
     blocks, listed, luts = buckets.blocks, scan.listed, estimator.luts
-    floor, of_query, n_hits = np.float32(level), query_terms(estimator, query), np.uint32(0)
+    of_query, n_hits = query_terms(estimator, query), np.uint32(0)
     save(listed, (_BLOCK, n_blocks), splat(I32, listed[_BLOCK, max(n_blocks - 1, 0)]))
     listed[_TERMS, n_blocks] = listed[_LEFT, n_blocks] = 0  # after an odd number of blocks comes one with no rows
     for at in range(min(_AHEAD, n_blocks)):
         fetch(blocks, listed[_BLOCK, at])
     for at in range(0, n_blocks, 2):
         first, second = sum_entries(blocks, _two_from(listed, at), luts, _two_from(listed, at + _AHEAD))
-        n_hits = _keep_if_hit(scan, buckets, at, first, of_query, floor, n_hits)
-        n_hits = _keep_if_hit(scan, buckets, at + 1, second, of_query, floor, n_hits)
+        n_hits = _keep_if_hit(scan, buckets, at, first, of_query, levels, n_hits)
+        n_hits = _keep_if_hit(scan, buckets, at + 1, second, of_query, levels, n_hits)
     if len(store.live):
-        _drop_dead(scan, buckets, store, np.int64(n_hits), floor)
+        _drop_dead(scan, buckets, store, np.int64(n_hits), levels)
     return np.int64(n_hits)
 
 

@@ -1,8 +1,9 @@
 """What a query shows of itself, from which its margin and its misses are predicted.
 
 Some signals are known once the first buckets are chosen. The others come from the *leaders*, the rows with the highest
-bounds so far. The strongest is that of capture and recapture: a leader that only one table has met shows that a table
-can miss a good row, and so that all of them can.
+estimates so far. The strongest is that of capture and recapture: a leader that only one table has met shows that a
+table can miss a good row, and so that all of them can. The margin has no say in who leads, so a search shows the same
+signals as its rehearsal did.
 """
 
 from typing import Any
@@ -41,20 +42,20 @@ MOST_LEADERS = 1024
 
 class Signals(Record):
     values: Floats  # one whole vector
-    bounds: Floats  # for each leader, its bound,
+    estimates: Floats  # for each leader, its estimate,
     blocks: Ints  # its block,
     turns: Ints  # and 16 times the place in the queue of that block's bucket, plus its lane
     places: Ints
     wanted: int = 0  # the number of leaders to keep
     n_leaders: int = 0
-    level: float = 0.0  # the bound that a row needs in order to lead
+    level: float = 0.0  # the estimate that a row needs in order to lead
     spread: float = 0.0  # what a standard deviation adds to the score of a bucket's farthest row
     is_tight: int = 0  # whether the first buckets' radii are mostly the rounding of their centroids
     n_met_once: int = 0
 
 
 def new_signals() -> Signals:
-    leaders = dict.fromkeys(["bounds", "blocks", "turns"], 4 * MOST_LEADERS + 2 * LANES)
+    leaders = dict.fromkeys(["estimates", "blocks", "turns"], 4 * MOST_LEADERS + 2 * LANES)
     return zeroed(Signals, values=LANES, places=MOST_AT_ONCE + 2 * LANES, **leaders)
 
 
@@ -87,13 +88,13 @@ def _keep(out: np.ndarray, cls: Any, at: int, kept: int, flags: Any) -> int:
 @step
 def _trim(signals: Signals) -> None:
     """Keep about as many leaders as are wanted."""
-    level = cutoff(signals.bounds, signals.n_leaders, signals.level, signals.wanted, signals.wanted * 3 // 2)
+    level = cutoff(signals.estimates, signals.n_leaders, signals.level, signals.wanted, signals.wanted * 3 // 2)
     kept = 0
     for at in range(0, signals.n_leaders, LANES):
-        flags = load(F32, signals.bounds, at) >= level
+        flags = load(F32, signals.estimates, at) >= level
         _keep(signals.turns, I32, at, kept, flags)
         _keep(signals.blocks, I32, at, kept, flags)
-        kept = _keep(signals.bounds, F32, at, kept, flags)
+        kept = _keep(signals.estimates, F32, at, kept, flags)
     signals.n_leaders, signals.level = min(kept, 2 * signals.wanted), level  # any number of rows may tie
 
 
@@ -103,11 +104,11 @@ def add_leaders(signals: Signals, scan: Scan, buckets: Buckets, n_hits: int) -> 
     wanted, first, n = signals.wanted, 0, signals.n_leaders
     while first < n_hits and turn_of(scan, first) == 0:
         first += 1
-    bounds, count = scan.bounds[LANES * first :], LANES * (n_hits - first)
-    signals.level = level = cutoff(bounds, count, signals.level, wanted, wanted * 3 // 2)
-    for place in signals.places[: min(take(bounds, count, level, signals.places), 2 * wanted)]:
+    estimates, count = scan.estimates[LANES * first :], LANES * (n_hits - first)
+    signals.level = level = cutoff(estimates, count, signals.level, wanted, wanted * 3 // 2)
+    for place in signals.places[: min(take(estimates, count, level, signals.places), 2 * wanted)]:
         hit = first + (place >> 4)
-        signals.bounds[n], signals.turns[n] = bounds[np.uint32(place)], turn_of(scan, hit) << 4 | place & 15
+        signals.estimates[n], signals.turns[n] = estimates[np.uint32(place)], turn_of(scan, hit) << 4 | place & 15
         prefetch(buckets.rows, (block_of(scan, hit), LANES))
         signals.blocks[n], n = block_of(scan, hit), n + 1
     signals.n_leaders = n

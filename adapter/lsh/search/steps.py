@@ -145,8 +145,8 @@ def scan_queue(search: Search, q: np.ndarray, with_leaders: bool, expected_probe
     scan, estimator, query, shortlist = scratch.scan, scratch.estimator, scratch.query, scratch.shortlist
     while scan.n_probed < scratch.ranking.n_queued:
         n_blocks = list_blocks(scan, scratch.ranking, estimator, query, stages.hasher.centroids, stages.buckets)
-        level = min(shortlist.limit, scratch.signals.level) if with_leaders else shortlist.limit
-        n_hits = scan_blocks(scan, estimator, query, stages.buckets, search.store, n_blocks, level)
+        levels = np.float32(scratch.signals.level if with_leaders else np.inf), np.float32(shortlist.limit)
+        n_hits = scan_blocks(scan, estimator, query, stages.buckets, search.store, n_blocks, levels)
         admit(scan, stages.buckets, shortlist, n_hits)
         if with_leaders:
             add_leaders(scratch.signals, scan, stages.buckets, n_hits)
