@@ -16,8 +16,8 @@ from adapter.lsh.search import plan
 from adapter.lsh.search.plan import DECAY, GROWTH, LEAST_SLOPE, WIDEST_MARGIN, usualness
 
 MISSES = np.array([0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4])  # the shares of neighbours lost for which levels are found
-# What is found for each: the five levels of a `Plan`, in its order, and the held rows' mean work.
-LOSS, REMOTE_LOSS, STOP, REMOTE_STOP, USUAL_STOP, WORK = range(N_LEVELS := 6)
+# What is found for each: the six levels of a `Plan`, in its order, and the held rows' mean work.
+LOSS, REMOTE_LOSS, USUAL_LOSS, STOP, REMOTE_STOP, USUAL_STOP, WORK = range(N_LEVELS := 7)
 NEVER = -1000.0  # a level that no prediction reaches: the widest margin, or a scan of a whole table
 _LEVELS = np.r_[NEVER, -16:-9:0.5, -9:1:0.1]  # that are tried
 _ERRORS = 1.5  # standard errors by which each kind of query must keep the promise
@@ -105,6 +105,11 @@ def _raised(kinds: np.ndarray, found: np.ndarray, base: float, shares: np.ndarra
     return max(_highest_level(kinds, base + (found - base) / np.maximum(shares, 1e-6), *bound), base)
 
 
+def _each_loss(replay: _Replay, loss: float, remote_loss: float, usual_loss: float) -> np.ndarray:
+    """(queries, 1): the level that each query's sketches get."""
+    return loss + replay.remote * (remote_loss - loss) + replay.usual * (usual_loss - loss)
+
+
 def _usual_bound(replay: _Replay, miss: float) -> tuple[np.ndarray, np.ndarray]:
     """What each kind may miss at the usual stop, and the standard errors that count against it."""
     errors = np.ones(replay.kinds.max() + 1)
@@ -128,10 +133,12 @@ def _levels_for(replay: _Replay, k: int, miss: float) -> tuple[float, ...]:
     found = np.where(stops >= np.minimum(stops.max(axis=0), as_predicted), losses, -np.inf).max(axis=0)
     # Where nothing was lost, a level goes no higher than the rule's own word allows.
     loss = _highest_level(kinds, found, allowed, errors)
+    usual_loss = min(_raised(kinds, found, loss, replay.usual, allowed, errors), max(loss, as_predicted))
+    found -= replay.usual * (usual_loss - loss)
     allowed = np.where(is_remote | is_rows, allowed, (allowed + aim) / 2)
     remote_loss = min(_raised(kinds, found, loss, replay.remote, allowed, errors), max(loss, as_predicted))
     # The stops are set on the losses of both stages together.
-    found = np.where(losses >= loss + replay.remote * (remote_loss - loss), stops, -np.inf).max(axis=0)
+    found = np.where(losses >= _each_loss(replay, loss, remote_loss, usual_loss), stops, -np.inf).max(axis=0)
     stop = min(_highest_level(kinds, found, aim, _ERRORS), as_predicted)
     # Real remote queries, such as another modality's, share an offset and so much of their luck. Their stop is raised
     # with twice the care, and only where the losses are many enough to count.
@@ -139,7 +146,7 @@ def _levels_for(replay: _Replay, k: int, miss: float) -> tuple[float, ...]:
     remote = min(remote, as_predicted if miss >= _WELL_COUNTED else stop)
     found -= replay.remote * (remote - stop)
     usual = min(_raised(kinds, found, stop, replay.usual, *_usual_bound(replay, miss)), as_predicted + _BEYOND_THE_RULE)
-    return loss, remote_loss, stop, remote, usual, sum(_work(replay, usual))
+    return loss, remote_loss, usual_loss, stop, remote, usual, sum(_work(replay, usual))
 
 
 def find_levels(notes: Notes, rules: np.ndarray, sizes: np.ndarray, ks: tuple[int, ...]) -> np.ndarray:
@@ -156,8 +163,8 @@ def find_levels(notes: Notes, rules: np.ndarray, sizes: np.ndarray, ks: tuple[in
 def filtered_stops(notes: Notes, rules: np.ndarray, sizes: np.ndarray, levels: np.ndarray) -> list[float]:
     """For each of MISSES, the stop for held rows behind a filter. `levels` are those without one."""
     replay, stops = _replay(notes, rules, sizes), []
-    for miss, loss in zip(MISSES, levels[:, LOSS], strict=True):
-        found = np.where(replay.losses >= loss, replay.stops, -np.inf).max(axis=0)
+    for miss, losses in zip(MISSES, levels[:, LOSS:STOP], strict=True):
+        found = np.where(replay.losses >= _each_loss(replay, *losses), replay.stops, -np.inf).max(axis=0)
         errors = np.where(np.arange(replay.kinds.max() + 1) == ROWS, _ERRORS, -1)
         stops.append(min(_highest_level(replay.kinds, found, _aim(miss), errors), np.log(miss)))
     return stops

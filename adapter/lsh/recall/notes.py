@@ -60,7 +60,7 @@ def locate_sketches(stages: Stages) -> np.ndarray:
 
 def rehearsal_plan(stages: Stages, k: int) -> Plan:
     """With no rules, a `loss` of -1 is a margin of 1. The signals do not depend on it."""
-    return new_plan(stages.hasher, k, np.zeros((N_RULES, LANES)), np.full(5, -1), _TYPICAL_MISS)
+    return new_plan(stages.hasher, k, np.zeros((N_RULES, LANES)), np.full(6, -1), _TYPICAL_MISS)
 
 
 def round_sizes(plan: Plan) -> np.ndarray:

@@ -45,7 +45,8 @@ class Plan(Record):
     rules: FloatRows
     code_margin: float  # the standard errors that a refine code is allowed
     loss: float  # a sketch is allowed the margin at which the predicted log-odds of a loss are this low,
-    remote_loss: float  # or this low for a query that is near no bucket
+    remote_loss: float  # or this low for a query that is near no bucket,
+    usual_loss: float  # or this low for one that is like the stored rows
     stop: float  # probe until the predicted log-odds of a miss are this low,
     remote_stop: float  # or this low for a query that is near no bucket,
     usual_stop: float  # or this low for one that is like the stored rows
@@ -69,7 +70,7 @@ def new_plan(
 ) -> Plan:
     """`levels` are from `loss` to `usual_stop`. `probes_each` fixes the buckets to probe for each table."""
     first_table = np.count_nonzero(field_view(hasher.centroids[: hasher.table_starts[1]], RADII) >= 0)
-    loss, remote_loss, stop, remote_stop, usual_stop = levels
+    loss, remote_loss, usual_loss, stop, remote_stop, usual_stop = levels
     return Plan(
         k,
         miss,
@@ -77,6 +78,7 @@ def new_plan(
         -NormalDist().inv_cdf(_CODE_SHARE * miss),
         loss,
         remote_loss,
+        usual_loss,
         stop,
         remote_stop,
         usual_stop,
@@ -117,7 +119,8 @@ def margin_and_stop(plan: Plan, signals: Signals, centrality: float) -> tuple[fl
         squares += _apply(plan, rule, signals) ** 2
     usual = usualness(squares)
     remote = (1 - usual) * min(max(_apply(plan, REMOTENESS_WEIGHTS, signals), 0), 1)
-    loss = plan.loss + remote * (plan.remote_loss - plan.loss) - _CENTRE_CAUTION * centrality
+    loss = plan.loss + remote * (plan.remote_loss - plan.loss) + usual * (plan.usual_loss - plan.loss)
+    loss -= _CENTRE_CAUTION * centrality
     stop = plan.stop + remote * (plan.remote_stop - plan.stop) + usual * (plan.usual_stop - plan.stop)
     margin = (_apply(plan, LOSS_WEIGHTS, signals) - loss) / max(_apply(plan, SLOPE_WEIGHTS, signals), LEAST_SLOPE)
     return min(max(margin, 0), WIDEST_MARGIN), stop - _CENTRE_CAUTION * centrality
