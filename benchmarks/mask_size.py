@@ -88,7 +88,7 @@ def measure(stored: np.ndarray, kinds: list[np.ndarray], W: np.ndarray) -> Itera
 
 def save_plot(points: list[Point], kinds: list[str], path: Path) -> None:
     page = Figure(figsize=(12, 7.5), layout="constrained")
-    grid = page.subplots(2, len(kinds), sharex=True, sharey="row")
+    grid = page.subplots(2, len(kinds), sharex=True, sharey="row", squeeze=False)
     for column, kind in enumerate(kinds):
         recall, speed = grid[:, column]
         for family in dict.fromkeys(point.family for point in points):

@@ -106,7 +106,7 @@ class Settings:
 
     def _options(self) -> dict[str, Any]:
         """The constructor's keyword arguments for an empty index like this one."""
-        store, _, options, _ = self._state
+        options = self._state.options
         return {
             "metric": self.metric_type,
             "recall": self.recall,
@@ -116,7 +116,7 @@ class Settings:
             "n_probes": self.n_probes,
             "planes": options.planes,
             "seed": options.seed,
-            "storage": store.codec.name,
+            "storage": self.storage,
             "stable_ids": self._stable_ids,
         }
 
@@ -144,6 +144,11 @@ class Settings:
     def normalize(self) -> bool:
         """Whether vectors and queries are scaled to unit length."""
         return self._normalize
+
+    @property
+    def storage(self) -> str:
+        """How the vectors are stored: "float32", "float16" or "int8"."""
+        return self._state.store.codec.name
 
     @property
     def stable_ids(self) -> bool:

@@ -58,8 +58,7 @@ class Layout:
         mask = getattr(index, "mask", None)
         if mask and unfold:
             mask = DimensionMask(mask.d_in, mask.dropped, model=mask.model, fingerprint=mask.fingerprint)
-        rescore, storage = getattr(index, "rescore", True), index._arguments()["storage"]
-        return cls(mask, rescore, metric_name(index), storage, index.recall)
+        return cls(mask, getattr(index, "rescore", True), metric_name(index), index.storage, index.recall)
 
     @property
     def folds(self) -> bool:

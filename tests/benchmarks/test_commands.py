@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 import adapter
-from benchmarks import compare, replacement, scaling, textbook
+from benchmarks import compare, mask_size, replacement, scaling, textbook
 from benchmarks.contenders import CONTENDERS
 from benchmarks.measure import BATCH, GOALS, JOIN, SINGLE, measure
 
@@ -93,6 +93,18 @@ def test_textbook_reports_the_candidates_of_the_index(tiny, tiny_file):
     candidates = np.mean([len(ids) for ids in index.candidates(tiny.queries)])
     assert rows["Textbook, vectors as given"][0].startswith(f"{candidates:,.0f} (")
     assert float(rows["Textbook, centred"][1]) > 0.5
+
+
+def test_mask_size_sets_smaller_indexes_beside_faiss(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(mask_size, "faiss_factories", lambda d: {"FAISS SQ8": ["SQ8"]})
+    W = np.random.default_rng(0).standard_normal((96, 64))
+    points = list(mask_size.measure(tiny.base, [tiny.queries], W))
+    found = {(point.family, point.name): point for point in points}
+    whole, small = found["Ours, no mask", "float32"], found["Ours, folded, int8", "drop 32"]
+    assert whole.recalls[0] >= small.recalls[0] > 0.9 and small.size < whole.size / 5
+    assert found["FAISS SQ8", "`SQ8`"].size == 64
+    mask_size.save_plot(points, ["Image"], tmp_path / "plot.png")
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_scaling_reports_threads_storage_and_widths(tiny_file, monkeypatch):
