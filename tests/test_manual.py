@@ -42,7 +42,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
 def test_the_readme(tiny):
     names = run_examples("README.md")
     assert recall(names["I"], faiss.knn(names["xq"], names["xb"], 10, IP)[1]) >= 0.9
-    assert names["index"].mask.d_out == 412
+    assert names["index"].mask.d_out == 256
 
 
 def test_the_api():
