@@ -130,11 +130,19 @@ def test_bad_input_gets_the_errors_of_a_single_index(make):
 
 
 def test_a_masked_index_keeps_its_options_in_every_shard(nodes):
-    single = masked(rescore=False, normalize=True, storage="int8", recall=1)
+    single = masked(rescore=False, normalize=True, storage="float16", recall=1)
     with ShardedIndex(single, 3) as index:
         assert_alike(filled(index, 3 * XB), filled(single, 3 * XB))
     with pytest.raises(RuntimeError, match="closed"):
         index.search(XQ, 1)
+
+
+def test_int8_shards_round_on_grids_of_their_own_as_finely_as_a_single_index(nodes):
+    single = plain(storage="int8")
+    with ShardedIndex(single, 2) as index:
+        ids = np.arange(len(XB))
+        errors = [np.abs(filled(each, XB).reconstruct_batch(ids) - XB).mean() for each in (index, single)]
+    assert 0 < errors[0] < 1.1 * errors[1]
 
 
 def test_only_an_empty_index_of_ours_can_be_sharded():
