@@ -19,7 +19,7 @@ _SMALLEST_STEP = 0.5  # a dimension that was quiet in the sample may be loud in 
 _TINY = np.finfo(np.float32).tiny
 
 ORIGIN, STEPS = range(2)
-PLAIN, FITTED = 0, 2  # the grids are one array, in which each starts at this row
+FITTED = 2  # the grids are one array: the plain one starts at row 0, and the fitted one at this row
 
 
 def plain_grids(d: int) -> np.ndarray:
